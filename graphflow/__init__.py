@@ -1,0 +1,3 @@
+from graphflow.errors import GraphflowError
+
+__all__ = ["GraphflowError"]

@@ -1,0 +1,47 @@
+"""The errors that graphflow raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphflow.report.profile import Profile
+
+
+class GraphflowError(Exception):
+    """The base of every graphflow error."""
+
+
+class GraphError(GraphflowError):
+    """A graph, program or engine was built or wired wrongly."""
+
+
+class GraphIndexError(GraphError, IndexError):
+    """A bad tensor index. It is also an IndexError, as NumPy's is."""
+
+
+class MappingError(GraphflowError):
+    """Data is used without a tile, or placed on a tile that does not exist."""
+
+
+class RaceError(GraphflowError):
+    """One element is written twice in a step, or the parts of an Overlap conflict."""
+
+
+class TileMemoryError(GraphflowError):
+    """A tile needs more memory than it has. `profile` shows what every tile holds."""
+
+    def __init__(self, message: str, profile: Profile) -> None:
+        super().__init__(message)
+        self.profile = profile
+
+    def __reduce__(self) -> tuple[type, tuple[str, Profile]]:
+        return type(self), (str(self), self.profile)
+
+
+class CodeletError(GraphflowError):
+    """A codelet could not be defined or compiled, or it failed while running."""
+
+
+class Aborted(GraphflowError):
+    """The program reached an `Abort`."""
