@@ -6,6 +6,7 @@ line to the block that failed.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -94,13 +95,26 @@ def _blocks(text: TextIO, header: Header) -> Iterator[_Block]:
 
 
 def _parse(block: _Block, header: Header) -> np.ndarray:
-    # Indices are read as floats too: some programs print them so, and NumPy 2.0 would truncate 1.5 to an integer.
-    table = parse_table(block.lines)
+    """The block as float64, one row an entry."""
+    table = _parse_plain(block.lines, header)
     if table is None:
+        # Some programs print indices as floats, or exponents as Fortran does.
         table = parse_table(respell("\n".join(block.lines)).split("\n"))
     if table is None or table.shape != (len(block.lines), len(header.column_names)):
         _raise_for_faulty_line(block, header)
     return table
+
+
+def _parse_plain(lines: list[str], header: Header) -> np.ndarray | None:
+    """The fastest path, which reads indices as integers."""
+    dtype = np.dtype([(name, np.int64 if name in header.index_names else np.float64) for name in header.column_names])
+    try:
+        # Early NumPy 2 releases only warn when they truncate 1.5 to an integer.
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):
+            records = np.loadtxt(lines, dtype=dtype, comments=None, ndmin=1)
+    except (ValueError, DeprecationWarning):
+        return None
+    return np.stack([records[name] for name in header.column_names], axis=1, dtype=np.float64)
 
 
 def _raise_for_faulty_line(block: _Block, header: Header) -> NoReturn:

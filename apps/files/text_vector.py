@@ -102,8 +102,8 @@ def _parse_column(rows: list[tuple[int, str]], name: str) -> list[float | comple
     values, column = [], len(_cells(rows[0][1]))
     for number, line in rows:
         where, cells = at(name, number), _cells(line)
-        if any(cells[:-1]) or len(cells) != column:
-            if re.fullmatch(r"[\s\";]*[+\N{MINUS SIGN}-]?[0-9.]+,[0-9]+([eE][+-]?[0-9]+)?[\s\";]*", line):
+        if any(cells[:-1]) or len(cells) != column or len(_unwrap(cells[-1]).split()) > 1:
+            if re.fullmatch(r"[\s\";]*[+\N{MINUS SIGN}-]?[0-9.]+,[0-9][0-9.]*([eE][+-]?[0-9]+)?[\s\";]*", line):
                 raise _ambiguous_comma(line, where)
             raise InputError(
                 f"{where}: {quote(line)} makes this a table of several columns, but a vector is one column or one row. "
