@@ -1,3 +1,106 @@
-from graphflow.errors import GraphflowError
+"""Program tiled, bulk-synchronous processors in Python, and see what the chip would have spent.
 
-__all__ = ["GraphflowError"]
+The public names are those in the `__all__` of this module, `graphflow.simd`, `graphflow.host`, `graphflow.codelets`
+and `graphflow.apps`. Everything else is private.
+"""
+
+import importlib
+import logging
+import os
+from types import ModuleType
+
+from graphflow import simd
+from graphflow.codelet.definition import Codelet, codelet
+from graphflow.codelet.fields import InOut, Input, Output, Scratch, Worker
+from graphflow.codelet.planner import planner
+from graphflow.costing import estimate
+from graphflow.engine import Engine
+from graphflow.errors import (
+    Aborted,
+    CodeletError,
+    GraphError,
+    GraphflowError,
+    MappingError,
+    RaceError,
+    TileMemoryError,
+)
+from graphflow.graph.graph import Graph
+from graphflow.graph.programs import (
+    Abort,
+    Copy,
+    Execute,
+    If,
+    Overlap,
+    PrintTensor,
+    Program,
+    Repeat,
+    RepeatWhileFalse,
+    RepeatWhileTrue,
+    Sequence,
+    Switch,
+)
+from graphflow.graph.streams import InputStream, OutputStream, RemoteBuffer
+from graphflow.graph.tensor import Footprint, Tensor, concat, shared
+from graphflow.graph.vertices import ComputeSet
+from graphflow.report.profile import Cycles, Profile
+from graphflow.target import Target
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Abort",
+    "Aborted",
+    "Codelet",
+    "CodeletError",
+    "ComputeSet",
+    "Copy",
+    "Cycles",
+    "Engine",
+    "Execute",
+    "Footprint",
+    "Graph",
+    "GraphError",
+    "GraphflowError",
+    "If",
+    "InOut",
+    "Input",
+    "InputStream",
+    "MappingError",
+    "Output",
+    "OutputStream",
+    "Overlap",
+    "PrintTensor",
+    "Profile",
+    "Program",
+    "RaceError",
+    "RemoteBuffer",
+    "Repeat",
+    "RepeatWhileFalse",
+    "RepeatWhileTrue",
+    "Scratch",
+    "Sequence",
+    "Switch",
+    "Target",
+    "Tensor",
+    "TileMemoryError",
+    "Worker",
+    "codelet",
+    "concat",
+    "estimate",
+    "planner",
+    "shared",
+    "simd",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("host", "codelets"):
+        return importlib.import_module(f"graphflow.{name}")
+    raise AttributeError(f"module 'graphflow' has no attribute {name!r}")
+
+
+if _level := logging.getLevelNamesMapping().get(os.environ.get("GRAPHFLOW_LOG", "").upper()):
+    _handler = logging.StreamHandler()
+    _handler.setFormatter(logging.Formatter("graphflow: %(message)s"))
+    logging.getLogger("graphflow").addHandler(_handler)
+    logging.getLogger("graphflow").setLevel(_level)

@@ -1,0 +1,1 @@
+"""What users build: the graph, tensor views, mappings, vertices, programs and streams."""

@@ -1,0 +1,47 @@
+"""Compiled code on disk. A cache that is missing, damaged, shared or read-only costs only time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+log = logging.getLogger("graphflow")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    return Path(os.environ.get("GRAPHFLOW_CACHE_DIR") or platformdirs.user_cache_dir("graphflow"))
+
+
+def read_cached(key: str) -> bytes | None:
+    try:
+        stored = (folder() / key).read_bytes()
+    except OSError:
+        return None
+    checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return payload if checksum == _checksum(key, payload) else None
+
+
+def write_cached(key: str, payload: bytes) -> None:
+    temporary = None
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder(), suffix=".part", delete=False) as file:
+            temporary = Path(file.name)
+            file.write(_checksum(key, payload) + payload)
+        temporary.replace(folder() / key)
+    except OSError as error:
+        log.debug("compiled code was not cached: %s", error)
+        if temporary is not None:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()

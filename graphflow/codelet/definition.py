@@ -1,0 +1,112 @@
+"""The `codelet` decorator."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import numbers
+import sys
+from collections.abc import Callable
+from itertools import pairwise
+from types import FunctionType
+from typing import Any, overload
+
+from graphflow.codelet.fields import Kind, Worker, field_of
+from graphflow.codelet.python_arrays import python_argument
+from graphflow.errors import CodeletError
+from graphflow.source import SourceLine
+from graphflow.target import Target
+
+Cycles = float | Callable[..., float] | None
+
+
+class Codelet:
+    """A function that runs on a tile. Calling it runs it as plain Python on NumPy arrays, as a unit test would."""
+
+    def __init__(self, function: Callable[..., Any], cycles: Cycles, local_names: dict[str, Any]) -> None:
+        function = getattr(function, "py_func", function)
+        if not isinstance(function, FunctionType):
+            raise CodeletError(f"@gf.codelet takes a function, not {function!r}. Give cycles by keyword: cycles=...")
+        functools.update_wrapper(self, function, updated=())
+        self.name = function.__name__
+        self._function = function
+        self._source = SourceLine(function.__code__.co_filename, function.__code__.co_firstlineno)
+        self._parameters = inspect.signature(function).parameters
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._parameters.values()):
+            raise CodeletError(f"Codelet {self.name!r} takes *args or **kwargs. Name each field, or use a list field.")
+        try:
+            annotations = inspect.get_annotations(function, eval_str=True, locals=local_names)
+        except NameError as error:
+            raise CodeletError(f"The annotations of codelet {self.name!r} cannot be read: {error}.") from None
+        self._fields = tuple(field_of(self.name, name, annotations.get(name)) for name in self._parameters)
+        self._connected = tuple(field for field in self._fields if field.kind is not Kind.WORKER)
+        self._tensors = tuple(field for field in self._fields if field.is_tensor)
+        self._multi = len(self._connected) < len(self._fields)
+        defaults = {field.name: self._parameters[field.name].default for field in self._connected}
+        self._defaults = {name: value for name, value in defaults.items() if value is not inspect.Parameter.empty}
+        self._returns_cycles = _may_return_a_value(function)
+        self._cycles = cycles
+        self._cycles_wants = self._wanted_by(cycles)
+
+    def __repr__(self) -> str:
+        return f"<codelet {self.name} at {self._source}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Without its worker argument, a multi-vertex runs for each of six, and returns the most that any did."""
+        given = self._defaults | inspect.signature(self._function).bind_partial(*args, **kwargs).arguments
+        if missing := [field.name for field in self._connected if field.name not in given]:
+            raise TypeError(f"{self.name}() needs a value for {', '.join(missing)}")
+        values = {f.name: python_argument(self.name, f, given[f.name]) for f in self._fields if f.name in given}
+        return self._call(self._function, values, Target.workers)
+
+    def _call(self, function: Callable[..., Any], values: dict[str, Any], workers: int) -> Any:
+        results = []
+        for worker in range(workers if len(values) < len(self._fields) else 1):
+            bound = {name: values.get(name, Worker(worker, workers)) for name in self._parameters}
+            by_position = [bound.pop(name) for name, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY]
+            results.append(function(*by_position, **bound))
+        return max((result for result in results if result is not None), default=None)
+
+    def _wanted_by(self, cycles: Cycles) -> tuple[str, ...]:
+        if not callable(cycles):
+            if cycles is not None and not (isinstance(cycles, numbers.Real) and 0 <= float(cycles) < 2**48):
+                raise CodeletError(f"cycles= of codelet {self.name!r} must be a function or a number from 0 up.")
+            return ()
+        known, wanted = list(dict.fromkeys([*self._parameters, "target"])), []
+        for name, parameter in inspect.signature(cycles).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                return tuple(known)
+            if name in known:
+                wanted.append(name)
+            elif parameter.default is parameter.empty:
+                raise CodeletError(
+                    f"cycles= of codelet {self.name!r} asks for {name!r}. It may ask for: {', '.join(known)}."
+                )
+        return tuple(wanted)
+
+
+@overload
+def codelet(function: Callable[..., Any], /, *, cycles: Cycles = None) -> Codelet: ...
+@overload
+def codelet(*, cycles: Cycles = None) -> Callable[[Callable[..., Any]], Codelet]: ...
+def codelet(function: Callable[..., Any] | None = None, /, *, cycles: Cycles = None) -> Any:
+    """Marks a function that numba can compile as a codelet. Its annotations declare its fields.
+
+    `cycles` gives worker cycles: a number, or a function that names the parameters it wants, and `target` if it
+    likes. It sees shapes, dtypes and state. Cost that depends on data is the codelet's return value.
+    """
+    # Postponed annotations may name the locals of a function that makes codelets.
+    local_names = dict(sys._getframe(1).f_locals)
+    if function is None:
+        return lambda function: Codelet(function, cycles, local_names)
+    return Codelet(function, cycles, local_names)
+
+
+def _may_return_a_value(function: FunctionType) -> bool:
+    for before, op in pairwise(dis.get_instructions(function)):
+        if op.opname == "RETURN_CONST" and op.argval is not None:
+            return True
+        if op.opname == "RETURN_VALUE" and (op.is_jump_target or before.opname != "LOAD_CONST" or before.argval is not None):
+            return True
+    return False

@@ -1,0 +1,61 @@
+"""Arguments for a codelet that runs as plain Python, made to behave as they do when it is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from graphflow.codelet.fields import Field, Kind
+from graphflow.dtypes import HALVES, cast_within_kind, widened
+from graphflow.errors import CodeletError
+from graphflow.regions.arrays import Array
+
+
+class HalfArray(np.ndarray):
+    """16-bit floats as storage: elements load as float32, and a store rounds from float32."""
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return np.float32(item) if isinstance(item, np.generic) and self.dtype in HALVES else item
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        with np.errstate(over="ignore"):
+            super().__setitem__(index, np.asarray(value, widened(self.dtype)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
+        wide = [np.asarray(x, widened(x.dtype)) if isinstance(x, HalfArray) else x for x in inputs]
+        (out,) = options.pop("out", (None,))
+        result = getattr(ufunc, method)(*wide, **options)
+        if out is None:
+            return result
+        out[...] = result
+        return out
+
+
+def python_argument(codelet: str, field: Field, value: Any) -> Any:
+    what = f"Field {field.name!r} of codelet {codelet!r}"
+    if field.kind is Kind.WORKER:
+        return value
+    if field.kind is Kind.STATE:
+        dtype = field.required_dtype
+        number = cast_within_kind(value, dtype, what).astype(widened(dtype))[()]
+        # A float stays a NumPy float64, which widens float32 arithmetic as it does when compiled.
+        return number.item() if dtype in (bool, np.int64) else number
+    if field.kind is Kind.SCRATCH and not isinstance(value, np.ndarray):
+        value = np.zeros(value, field.dtype)
+    return [_array(field, item, what) for item in value] if field.jagged else _array(field, value, what)
+
+
+def _array(field: Field, value: Any, what: str) -> Array:
+    if not isinstance(value, np.ndarray) or (field.dtype is not None and value.dtype != field.dtype):
+        found = f"a {value.dtype} array" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+        raise CodeletError(f"{what} is declared {field!r}, and got {found}.")
+    array = np.atleast_1d(value).view(HalfArray if value.dtype in HALVES and type(value) is np.ndarray else type(value))
+    if field.kind is Kind.INPUT:
+        array.flags.writeable = False
+    return array

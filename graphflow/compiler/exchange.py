@@ -1,0 +1,128 @@
+"""Pass: what each step moves between tiles, and what it rearranges or snapshots on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphflow.compiler.layout import packed_on_tile
+from graphflow.compiler.placement import Uses
+from graphflow.compiler.schedule import (
+    Access,
+    ByTile,
+    ComputeStep,
+    CopyStep,
+    Group,
+    Placement,
+    Staging,
+    Step,
+    Traffic,
+    TransferStep,
+)
+from graphflow.regions.arrays import Ints, Mask, distinct_rows, ints, totals
+from graphflow.regions.intervals import Intervals
+
+_NONE = ByTile(ints([]), ints([]))
+_NO_TRAFFIC = Traffic(Intervals.empty(), Intervals.empty(), (), {}, _NONE)
+
+
+def plan_exchanges(steps: Sequence[Step], uses: Sequence[Uses], placement: Placement) -> tuple[Traffic, ...]:
+    return tuple(_plan(step, used, placement) for step, used in zip(steps, uses, strict=True))
+
+
+def _plan(step: Step, used: Uses, placement: Placement) -> Traffic:
+    if isinstance(step, ComputeStep):
+        return _Superstep(step, used, placement).traffic()
+    if isinstance(step, CopyStep):
+        return _plan_copy(step, used, placement)
+    if isinstance(step, TransferStep):
+        pieces, tile = placement.owners.split(used.keys[step.accesses[0]])
+        return replace(_NO_TRAFFIC, transferred=ByTile.of(totals(tile, pieces.size, placement.num_tiles)))
+    return _NO_TRAFFIC
+
+
+def _plan_copy(step: CopyStep, used: Uses, placement: Placement) -> Traffic:
+    """Remote bytes land in place. The rest, and further copies of a byte that came once, are copied on the tile."""
+    keys, owners, tiles = placement.keys, placement.owners, placement.num_tiles
+    pieces, tile = owners.split_boxes(keys.keyed(step.pairs.swapped().simplified()))
+    wanted = keys.intervals(replace(pieces.swapped(), item=tile).simplified())
+    received = wanted.union().minus(owners.held)
+    filled = totals(tile, pieces.size, tiles)
+    copied = filled - received.sizes_by_label(tiles)
+
+    source = step.accesses[0]
+    overlaps = bool(used.keys[source].touch(used.written).any())
+    # Then everything lands in a buffer first.
+    buffer = filled * overlaps
+    staging = Staging(source, step.source, _NONE, ByTile.of(buffer), ByTile.of(copied), ByTile.of(buffer))
+    return Traffic(received, Intervals.empty(), (staging,), {source: np.array([overlaps])}, _NONE)
+
+
+class _Superstep:
+    def __init__(self, step: ComputeStep, used: Uses, placement: Placement) -> None:
+        self.step, self.used, self.placement = step, used, placement
+        self.received = Intervals.empty()
+        self.written_back: list[Intervals] = []
+        self.overwritten: dict[Access, Mask] = {}
+
+    def traffic(self) -> Traffic:
+        fields = [(group, access) for group in self.step.groups for access in group.fields.values()]
+        stale = {access: self._overwritten_regions(access) for _, access in fields}
+        # Whole views go first: what they receive lands in their buffers, where a footprint can read it too.
+        staging = [self._stage_whole(group, a, stale[a]) for group, a in fields if not a.limited.all()]
+        staging += [self._stage_footprints(group, a, stale[a]) for group, a in fields if a.limited.any()]
+        costly = tuple(s for s in staging if len(s.exchange_buffer.tile) or len(s.copy_buffer.tile))
+        return Traffic(self.received, Intervals.concatenate(self.written_back).union(), costly, self.overwritten, _NONE)
+
+    def _overwritten_regions(self, access: Access) -> Mask:
+        stale = np.zeros(access.regions, bool)
+        if not access.writes:
+            keys = self.used.keys[access]
+            stale[keys.label[keys.touch(self.used.written)]] = True
+        self.overwritten[access] = totals(access.view, stale[access.region], len(access.shape)) > 0
+        return stale
+
+    def _stage_whole(self, group: Group, access: Access, stale: Mask) -> Staging:
+        """A view is used in place, or else gets one buffer on each tile that wants it."""
+        owners, tiles = self.placement.owners, self.placement.num_tiles
+        tile, view = self._wanted(group, access, ~access.limited)
+        keys = self.used.keys[access].select(view)
+        on_tile = keys.labelled(tile[keys.label])
+        absent = keys.size - owners.held_within(on_tile)
+        in_place = (totals(keys.label, absent, len(view)) == 0) & ~stale[view]
+        in_place[in_place] = packed_on_tile(access, view[in_place], tile[in_place], self.placement)
+        buffer = totals(tile, access.view_bytes[view] * ~in_place, tiles)
+
+        remote = on_tile[absent > 0].union().minus(owners.held)
+        remote_bytes = remote.sizes_by_label(tiles)
+        copied_in = ByTile.of(buffer - self._receive(remote)) if access.reads else _NONE
+        copied_out = ByTile.of(buffer - remote_bytes) if access.writes else _NONE
+        if access.writes:
+            self.written_back.append(remote)
+        buffers = ByTile.of(remote_bytes), ByTile.of(buffer - remote_bytes)
+        return Staging(access, group.source(0), *buffers, copied_in, copied_out)
+
+    def _stage_footprints(self, group: Group, access: Access, stale: Mask) -> Staging:
+        """Local elements are read where they lie unless the step overwrites them; remote ones where they land."""
+        owners, tiles = self.placement.owners, self.placement.num_tiles
+        tile, region = self._wanted(group, access, access.limited)
+        keys = self.used.keys[access].select(region)
+        on_tile = keys.labelled(tile[keys.label])
+        received = self._receive(on_tile.union().minus(owners.held))
+        snapshot = on_tile[stale[region][keys.label]].union()
+        local = ByTile.of(totals(snapshot.label, owners.held_within(snapshot), tiles))
+        return Staging(access, group.source(0), ByTile.of(received), local, local, _NONE)
+
+    def _wanted(self, group: Group, access: Access, rows: Mask) -> tuple[Ints, Ints]:
+        """The distinct (tile, region) pairs among some rows."""
+        tile, region = group.tile[access.vertex[rows]], access.region[rows]
+        first, _ = distinct_rows(region, tile)
+        return tile[first], region[first]
+
+    def _receive(self, remote: Intervals) -> Ints:
+        """Adds to the exchange, and returns each tile's bytes that were not in it already."""
+        new = remote.minus(self.received)
+        self.received = Intervals.concatenate([self.received, new]).union() if len(self.received) else new
+        return new.sizes_by_label(self.placement.num_tiles)

@@ -1,0 +1,287 @@
+"""What the compiler produces. The model and the executors each read it, and nothing changes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphflow.codelet.definition import Codelet
+from graphflow.codelet.fields import Signature
+from graphflow.graph.storage import Variable
+from graphflow.graph.streams import Channel
+from graphflow.regions.arrays import Array, Ints, Mask
+from graphflow.regions.boxes import Boxes
+from graphflow.regions.intervals import Intervals
+from graphflow.regions.keys import KeySpace
+from graphflow.regions.owners import Owners
+from graphflow.source import SourceLine
+from graphflow.target import Target
+
+# Steps: what runs.
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """The tensors that a step reads or writes in one role, such as one field of a group of vertices.
+
+    It has a *row* for each tensor connected. Rows that read the same *view* share it. A *region* is what a row
+    touches: its whole view, or its footprint. Regions are numbered views first.
+    """
+
+    name: str
+    reads: bool
+    writes: bool
+    dtype: np.dtype
+    #: By view: the shape, and the (variable, offset) of every byte of the packed array.
+    shape: Ints
+    boxes: Boxes
+    #: By row.
+    vertex: Ints
+    view: Ints
+    region: Ints
+    #: The bytes of the regions in use; the item is the region.
+    touched: Boxes
+    #: The flat indices of the footprints, labelled by row.
+    footprint: Intervals
+
+    @property
+    def view_bytes(self) -> Ints:
+        return self.shape.prod(axis=1) * self.dtype.itemsize
+
+    @property
+    def limited(self) -> Mask:
+        """Which rows have a footprint."""
+        return self.region >= len(self.shape)
+
+    @property
+    def regions(self) -> int:
+        return len(self.shape) + int(self.limited.sum())
+
+    @property
+    def touched_bytes(self) -> Ints:
+        """By row."""
+        in_footprint = self.footprint.sizes_by_label(len(self.view)) * self.dtype.itemsize
+        return np.where(self.limited, in_footprint, self.view_bytes[self.view])
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The vertices of a compute set that share a codelet and a signature, in the order they were added."""
+
+    codelet: Codelet
+    signature: Signature
+    tile: Ints
+    number: Ints
+    call: Ints
+    sources: tuple[SourceLine, ...]
+    fields: dict[str, Access]
+    state: dict[str, Array]
+    #: The shape of each vertex's scratch.
+    scratch: dict[str, Ints]
+
+    def __len__(self) -> int:
+        return len(self.tile)
+
+    def source(self, vertex: int) -> SourceLine:
+        return self.sources[self.call[vertex]]
+
+    def describe(self, vertex: int) -> str:
+        return (
+            f"vertex {self.number[vertex]} (codelet {self.codelet.name!r}, tile {self.tile[vertex]}, "
+            f"added at {self.source(vertex)})"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str
+    source: SourceLine
+    accesses: tuple[Access, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.source}"
+
+
+@dataclass(frozen=True, eq=False)
+class ComputeStep(Step):
+    groups: tuple[Group, ...]
+
+    def __str__(self) -> str:
+        return f"compute set {self.name!r}"
+
+    @property
+    def returns_cycles(self) -> bool:
+        return any(group.codelet._returns_cycles for group in self.groups)
+
+
+@dataclass(frozen=True, eq=False)
+class CopyStep(Step):
+    """Its accesses are the source and the destination."""
+
+    #: Spaces are source variables, and items are destination variables.
+    pairs: Boxes
+
+
+@dataclass(frozen=True, eq=False)
+class TransferStep(Step):
+    """A copy over the host link. Its accesses are the tensor and, if a tensor chooses the row, that one."""
+
+    channel: Channel
+    inward: bool
+    #: A constant row of a remote buffer.
+    row: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class TestStep(Step):
+    """Reads the one element that steers a loop or a branch."""
+
+    __test__ = False
+
+
+@dataclass(frozen=True, eq=False)
+class PrintStep(Step):
+    title: str
+
+
+@dataclass(frozen=True, eq=False)
+class AbortStep(Step):
+    message: str
+
+
+# Control: in what order. Children are positions in `Control.nodes`.
+
+
+@dataclass(frozen=True)
+class Node:
+    children: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Run(Node):
+    step: int
+
+
+@dataclass(frozen=True)
+class Block(Node):
+    """Its children in order."""
+
+
+@dataclass(frozen=True)
+class Loop(Node):
+    """Children `(prelude, body)`. Without a count, the prelude is a test that reads one."""
+
+    count: int | None
+
+
+@dataclass(frozen=True)
+class While(Node):
+    """Children `(head, body)`. The head ends in a test."""
+
+    goes_on_if: bool
+
+
+@dataclass(frozen=True)
+class Branch(Node):
+    """Children `(test, *cases, default)`, with a case for each value."""
+
+    values: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Parallel(Node):
+    """An `Overlap` of its children."""
+
+    source: SourceLine
+
+
+@dataclass(frozen=True)
+class Control:
+    """The control tree, with shared subtrees stored once. Children come before their parents, so a pass over it is a
+    loop, and programs may nest to any depth."""
+
+    nodes: tuple[Node, ...]
+    roots: dict[str, int]
+
+    def steps_under(self, root: int) -> list[int]:
+        seen, stack = {root}, [root]
+        while stack:
+            new = set(self.nodes[stack.pop()].children) - seen
+            seen |= new
+            stack += new
+        return sorted(node.step for node in map(self.nodes.__getitem__, seen) if isinstance(node, Run))
+
+
+# Placement and traffic: where data is, and what moves.
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    variables: tuple[Variable, ...]
+    keys: KeySpace
+    owners: Owners
+    num_tiles: int
+
+    def element(self, key: int) -> str:
+        variable, offset = self.keys.locate(key)
+        return self.variables[variable].element(offset)
+
+
+class ByTile(NamedTuple):
+    """Amounts on the tiles that have any."""
+
+    tile: Ints
+    amount: Ints
+
+    @staticmethod
+    def of(dense: Ints) -> ByTile:
+        tile = np.flatnonzero(dense)
+        return ByTile(tile, dense[tile])
+
+    def on(self, tile: int) -> int:
+        return int(self.amount[self.tile == tile].sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Staging:
+    """What an access costs in bytes because its data is not already on the tile in the form wanted."""
+
+    access: Access
+    source: SourceLine
+    exchange_buffer: ByTile
+    copy_buffer: ByTile
+    copied_in: ByTile
+    copied_out: ByTile
+
+
+@dataclass(frozen=True, eq=False)
+class Traffic:
+    """The data movement of one step on the modelled machine. Intervals are keys, and normal."""
+
+    #: What each tile receives from the owners before it computes.
+    received: Intervals
+    #: What each tile sends to the owners afterwards.
+    written_back: Intervals
+    staging: tuple[Staging, ...]
+    #: For each access, which of its views must be read from a snapshot because the step writes what they touch.
+    overwritten: dict[Access, Mask]
+    #: The bytes that each tile moves over the host link.
+    transferred: ByTile
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    target: Target
+    placement: Placement
+    temporaries: frozenset[int]
+    control: Control
+    steps: tuple[Step, ...]
+    #: By step.
+    traffic: tuple[Traffic, ...]
+    live_temporaries: tuple[frozenset[int], ...]
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.placement.variables

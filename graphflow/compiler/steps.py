@@ -1,0 +1,108 @@
+"""Pass: each leaf of the program becomes a step, with its views resolved to boxes of variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphflow.compiler.control import Leaf, Test
+from graphflow.compiler.schedule import (
+    AbortStep,
+    Access,
+    ComputeStep,
+    CopyStep,
+    Group,
+    PrintStep,
+    Step,
+    TestStep,
+    TransferStep,
+)
+from graphflow.errors import GraphError
+from graphflow.graph.programs import Abort, Copy, PrintTensor
+from graphflow.graph.storage import Variable
+from graphflow.graph.streams import RemoteRow
+from graphflow.graph.tensor import Tensor, view_of
+from graphflow.graph.vertices import ComputeSet, Connection, Vertices
+from graphflow.graph.views import Views
+from graphflow.regions.arrays import ints
+from graphflow.regions.boxes import Boxes
+from graphflow.regions.intervals import Intervals
+
+
+def resolve_steps(leaves: Sequence[Leaf], owner: object, variables: Sequence[Variable]) -> tuple[Step, ...]:
+    steps = tuple(_step(leaf, owner) for leaf in leaves)
+    constant = np.array([variable.constant for variable in variables], bool)
+    for step in steps:
+        for access in step.accesses:
+            if access.writes and len(written := access.boxes.space[constant[access.boxes.space]]):
+                raise GraphError(f"{variables[written[0]]} cannot be written, by the {access.name} of {step}.")
+    return steps
+
+
+def _step(leaf: Leaf, owner: object) -> Step:
+    if isinstance(leaf, ComputeSet):
+        if leaf._owner is not owner:
+            raise GraphError(f"Compute set {leaf.name!r} ({leaf._source}) belongs to another graph.")
+        groups = tuple(_group(vertices) for vertices in leaf._groups())
+        return ComputeStep(leaf.name, leaf._source, tuple(a for g in groups for a in g.fields.values()), groups)
+
+    program = leaf.program if isinstance(leaf, Test) else leaf
+    kind, source = type(program).__name__, program._source
+
+    def whole(name: str, tensor: Tensor, *, writes: bool = False) -> Access:
+        views = Views.of([view_of(tensor, f"The {name} of the {kind} at {source}", owner)])
+        return _access(name, Connection(views, ints([0]), ints([]), Intervals.empty()), not writes, writes)
+
+    if isinstance(leaf, Test):
+        return TestStep(kind, source, (whole("condition", leaf.tensor),))
+    if isinstance(leaf, PrintTensor):
+        return PrintStep(kind, source, (whole("tensor", leaf._tensor),), leaf._title)
+    if isinstance(leaf, Abort):
+        return AbortStep(kind, source, (), leaf._message)
+    assert isinstance(leaf, Copy)
+    src, dst = leaf._src, leaf._dst
+    name = f"Copy {_name(src)} -> {_name(dst)}"
+    if isinstance(src, Tensor) and isinstance(dst, Tensor):
+        accesses = whole("source", src), whole("destination", dst, writes=True)
+        return CopyStep(name, source, accesses, Views.of([src._view]).locate(accesses[1].boxes.swapped()))
+
+    inward = isinstance(dst, Tensor)
+    tensor, outside = (dst, src) if inward else (src, dst)
+    assert isinstance(tensor, Tensor) and not isinstance(outside, Tensor)
+    channel, row = (outside.buffer, outside.row) if isinstance(outside, RemoteRow) else (outside, None)
+    if channel._owner is not owner:
+        raise GraphError(f"The Copy at {source} uses {channel}, which belongs to another graph.")
+    data = whole("destination" if inward else "source", tensor, writes=inward)
+    if isinstance(row, Tensor):
+        return TransferStep(name, source, (data, whole("row", row)), channel, inward, None)
+    return TransferStep(name, source, (data,), channel, inward, row)
+
+
+def _name(end: object) -> str:
+    if isinstance(end, Tensor):
+        first, *others = end._view.base.variables
+        return first.name + ", ..." * bool(others)
+    return str(end.buffer if isinstance(end, RemoteRow) else end)
+
+
+def _group(vertices: Vertices) -> Group:
+    fields = {
+        field.name: _access(f"field {field.name!r}", vertices.connections[field.name], field.reads, field.writes)
+        for field in vertices.codelet._tensors
+    }
+    kept = ("codelet", "signature", "tile", "number", "call", "sources", "state", "scratch")
+    return Group(**{name: getattr(vertices, name) for name in kept}, fields=fields)
+
+
+def _access(name: str, connection: Connection, reads: bool, writes: bool) -> Access:
+    views, view = (connection.views, np.arange(len(connection.views))) if writes else connection.views.distinct()
+    boxes = touched = views.boxes()
+    region, footprint = view.copy(), connection.footprint
+    if len(connection.limited):
+        region[connection.limited] = len(views) + np.arange(len(connection.limited))
+        size, row = views.dtype.itemsize, footprint.label
+        runs = Boxes.of_runs(view[row], footprint.start * size, footprint.size * size, region[row], row * 0)
+        whole = boxes.where(np.isin(boxes.item, region))
+        touched = Boxes.concatenate([whole, views.locate(runs)])
+    return Access(name, reads, writes, views.dtype, views.shape, boxes, connection.vertex, view, region, touched, footprint)

@@ -1,0 +1,252 @@
+"""The engine: a compiled snapshot of a graph and its programs, with the memory to run them in."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphflow.compiler.schedule import TransferStep
+from graphflow.costing import Costing, Programs
+from graphflow.dtypes import fitted
+from graphflow.errors import GraphError
+from graphflow.graph.graph import Graph
+from graphflow.graph.streams import Channel, RemoteBuffer, RemoteRow
+from graphflow.graph.strided import View
+from graphflow.graph.tensor import Tensor, view_of
+from graphflow.graph.views import Views
+from graphflow.model.projection import project
+from graphflow.model.vertices import MULTI_VERTEX_CYCLES
+from graphflow.regions.arrays import Array, ints
+from graphflow.report.profile import Profile
+
+if TYPE_CHECKING:
+    from graphflow.runtime.channels import HostChannel
+    from graphflow.runtime.executor import Executor, Prices
+    from graphflow.runtime.storage import Storage
+
+Mode = Literal["fast", "checked", "python"]
+_PROGRESS_SECONDS = 0.04
+
+
+class _Runtime(NamedTuple):
+    storage: Storage
+    channels: dict[str, HostChannel]
+    executor: Executor
+
+
+class Engine:
+    """Compiles `program`, or a dict of named programs, against the graph as it is now.
+
+    `mode` is "fast"; "checked", which gives the same bits and reports faults in codelets; or "python", which runs them
+    uncompiled. `check_finite` makes checked mode stop at the first NaN or infinity written. `threads` is at most the
+    number of usable cores, which is the default; it never changes a result.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        program: Programs,
+        mode: Mode = "fast",
+        threads: int | None = None,
+        *,
+        check_finite: bool = False,
+    ) -> None:
+        if mode not in ("fast", "checked", "python"):
+            raise GraphError(f"An engine's mode is 'fast', 'checked' or 'python', not {mode!r}.")
+        if check_finite and mode != "checked":
+            raise GraphError("check_finite=True needs mode='checked'.")
+        if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+            raise GraphError(f"threads must be a positive integer, or None for every core, not {threads!r}.")
+        self._costing = Costing(graph, program)
+        self._owner = graph._contents.owner
+        self._lock, self._process, self._running = threading.RLock(), os.getpid(), False
+        self._streams: dict[str, list[Channel]] = {}
+        self._last_profile: Profile | None = None
+        self._runtime: _Runtime | None = self._start(graph, mode, threads, check_finite)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def threads(self) -> int:
+        """How many host threads a run may use."""
+        return self._threads
+
+    def run(self, name: str | None = None, *, progress: Callable[[float | None], None] | None = None) -> None:
+        """Runs the program of that name, or the only one.
+
+        `progress` is called about every 50 ms with the fraction done, or with None if that depends on data.
+        """
+        roots = self._costing.schedule.control.roots
+        if name is None and len(roots) == 1:
+            (name,) = roots
+        if name not in roots:
+            known = ", ".join(map(repr, roots))
+            raise GraphError(f"run takes the name of one of this engine's programs ({known}), not {name!r}.")
+        with self._open() as runtime:
+            self._refuse_in_run("run")
+            for stream in self._streams_of(name):
+                if runtime.channels[stream.name].rows is None:
+                    raise GraphError(f"{stream} is not connected. Call engine.connect_stream({stream.name!r}, ...) first.")
+            on_pause = self._reporter(name, runtime.executor, progress) if progress else lambda: None
+            try:
+                self._running = True
+                runtime.executor.run(name, on_pause)
+            finally:
+                self._running = False
+
+    def write(self, t: Tensor | RemoteBuffer | RemoteRow, array: ArrayLike) -> None:
+        """Sets a tensor or remote buffer. The values are broadcast, and cast within their kind."""
+        with self._open() as runtime:
+            if isinstance(t, RemoteBuffer | RemoteRow):
+                rows = self._remote(t, runtime)
+                rows[...] = fitted(array, rows.dtype, rows.shape, str(t if isinstance(t, RemoteBuffer) else t.buffer))
+            else:
+                view = self._accessible(t, writing=True)
+                runtime.storage.write(view, fitted(array, view.dtype, view.shape, repr(t)))
+
+    def read(self, t: Tensor | RemoteBuffer | RemoteRow) -> Array:
+        """A copy of the values of a tensor or remote buffer."""
+        with self._open() as runtime:
+            if isinstance(t, RemoteBuffer | RemoteRow):
+                return self._remote(t, runtime).copy()
+            return runtime.storage.read(self._accessible(t, writing=False))
+
+    def connect_stream(self, name: str | Channel, peer: ArrayLike | Callable[..., Any], /) -> None:
+        """Connects a stream to an array or a function.
+
+        An array holds whole transfers, which are used in order and wrap around, across runs too. A function is
+        `f() -> array` for an input stream and `f(array)` for an output stream.
+        """
+        with self._open() as runtime:
+            self._refuse_in_run("connect_stream")
+            streams = {key: host for key, host in runtime.channels.items() if not isinstance(host.channel, RemoteBuffer)}
+            key = name.name if isinstance(name, Channel) else name
+            if key not in streams:
+                raise GraphError(f"There is no stream {key!r}. The streams are: {', '.join(map(repr, streams)) or 'none'}.")
+            streams[key].connect(peer)
+
+    def profile(self) -> Profile:
+        """The modelled cost of everything run so far. It is still there after `close`."""
+        with self._locked():
+            if self._runtime is None:
+                assert self._last_profile is not None
+                return self._last_profile
+            executor = self._runtime.executor
+            return self._costing.profile(executor.runs, executor.returned, executor.hidden)
+
+    def close(self) -> None:
+        """Frees the engine's memory and threads."""
+        with self._locked():
+            self._refuse_in_run("close")
+            if self._runtime is not None:
+                self._last_profile = self.profile()
+                self._runtime.executor.close()
+                self._runtime = None
+
+    def _start(self, graph: Graph, mode: Mode, threads: int | None, check_finite: bool) -> _Runtime:
+        # Imported here because they bring in numba, which building a graph and estimating it do not need.
+        from graphflow.runtime.channels import HostChannel
+        from graphflow.runtime.checking import CheckedStepper
+        from graphflow.runtime.executor import Executor
+        from graphflow.runtime.stepping import Stepper
+        from graphflow.runtime.storage import Storage
+        from graphflow.runtime.team import usable_cores
+
+        schedule = self._costing.schedule
+        storage = Storage(schedule)
+        for view, values in graph._contents.initial_values:
+            storage.write(view, values)
+        channels = {name: HostChannel(channel) for name, channel in graph._contents.channels.items()}
+        stepper = None
+        if mode == "checked":
+            stepper = CheckedStepper(schedule, storage.address, check_finite)
+        elif mode == "python":
+            stepper = Stepper(schedule, storage.address)
+        self._threads = 1 if stepper else min(int(threads or usable_cores()), usable_cores())
+        return _Runtime(storage, channels, Executor(schedule, storage, channels, self._prices(), self._threads, stepper))
+
+    def _prices(self) -> Prices:
+        from graphflow.runtime.executor import Prices
+        from graphflow.runtime.tally import FixedCycles
+
+        costs, launch = self._costing.costs, self._costing.schedule.target.launch_cycles
+        vertices = {
+            step: FixedCycles(*cost.vertices, MULTI_VERTEX_CYCLES, cost.compute - launch)
+            for step, cost in enumerate(costs)
+            if cost.vertices
+        }
+        return Prices(ints([(cost.on_tiles, cost.host_in, cost.host_out) for cost in costs]).reshape(-1, 3), vertices)
+
+    def _locked(self) -> threading.RLock:
+        if self._process != os.getpid():
+            # The thread that may have held the lock did not survive the fork.
+            self._lock, self._process, self._running = threading.RLock(), os.getpid(), False
+        return self._lock
+
+    @contextmanager
+    def _open(self) -> Iterator[_Runtime]:
+        with self._locked():
+            if self._runtime is None:
+                raise GraphError("This engine is closed. Read its results inside the `with` block, or before close().")
+            yield self._runtime
+
+    def _refuse_in_run(self, method: str) -> None:
+        if self._running:
+            raise GraphError(f"engine.{method} cannot be called from a callback of the same engine's run.")
+
+    def _streams_of(self, name: str) -> list[Channel]:
+        if name not in self._streams:
+            schedule = self._costing.schedule
+            steps = (schedule.steps[step] for step in schedule.control.steps_under(schedule.control.roots[name]))
+            self._streams[name] = list(dict.fromkeys(step.channel for step in steps if isinstance(step, TransferStep)))
+        return self._streams[name]
+
+    def _reporter(self, name: str, executor: Executor, progress: Callable[[float | None], None]) -> Callable[[], None]:
+        control = self._costing.schedule.control
+        expected = project(control, self._costing.costs, [control.roots[name]])
+        before, last = sum(executor.runs), time.monotonic()
+
+        def report() -> None:
+            nonlocal last
+            if time.monotonic() - last >= _PROGRESS_SECONDS:
+                last = time.monotonic()
+                progress(None if expected.assumptions else (sum(executor.runs) - before) / max(1, sum(expected.counts)))
+
+        return report
+
+    def _accessible(self, t: object, *, writing: bool) -> View:
+        view = view_of(t, f"What the engine {'writes' if writing else 'reads'}", self._owner)
+        schedule = self._costing.schedule
+        for variable in view.base.variables:
+            if variable.index >= len(schedule.variables):
+                fault = "was added after the engine was made. Make a new engine"
+            elif variable.index in schedule.temporaries:
+                fault = "is a temporary, which the host cannot read or write. Use graph.keep on it"
+            elif writing and variable.constant:
+                fault = "cannot be written. Use a variable with graph.set_initial_value"
+            else:
+                continue
+            # A slice of a concatenation need not touch every variable in it.
+            if view.base is variable or variable.index in Views.of([view]).boxes().space:
+                raise GraphError(f"{variable} {fault}.")
+        return view
+
+    def _remote(self, t: RemoteBuffer | RemoteRow, runtime: _Runtime) -> Array:
+        buffer, row = (t, ...) if isinstance(t, RemoteBuffer) else (t.buffer, t.row)
+        host = runtime.channels.get(buffer.name)
+        if host is None or host.channel is not buffer or host.rows is None:
+            raise GraphError(f"{buffer} was not in the graph when this engine was made.")
+        if isinstance(row, Tensor):
+            raise GraphError(f"The host takes a row of {buffer} by an integer, not by a tensor.")
+        return host.rows if row is ... else host.rows[row, ...]

@@ -1,0 +1,302 @@
+"""The graph: variables, their tiles, and the vertices that work on them."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphflow.buffers import aligned_copy
+from graphflow.codelet.definition import Codelet
+from graphflow.dtypes import as_dtype, cast_within_kind, fitted
+from graphflow.errors import GraphError, MappingError
+from graphflow.graph import wiring
+from graphflow.graph.cloning import storage_axes, stored_like
+from graphflow.graph.mapping import MIN_TILE_BYTES, Mapping, linear_cuts
+from graphflow.graph.storage import Variable
+from graphflow.graph.streams import Channel, InputStream, OutputStream, RemoteBuffer
+from graphflow.graph.strided import Shape, View, as_shape
+from graphflow.graph.tensor import Tensor, TensorList, view_of
+from graphflow.graph.vertices import ComputeSet
+from graphflow.graph.views import Views
+from graphflow.regions.arrays import Array, Ints, ints, run_starts
+from graphflow.regions.boxes import Boxes
+from graphflow.regions.intervals import Intervals
+from graphflow.regions.owners import UNMAPPED
+from graphflow.source import caller
+from graphflow.target import Target
+
+if TYPE_CHECKING:
+    import networkx
+
+#: The most that the variables of one graph may hold in all, so that a tile and a byte share one 64-bit integer.
+MAX_BYTES = 1 << 40
+
+C = TypeVar("C", bound=Channel)
+
+
+@dataclass(eq=False)
+class Contents:
+    """What a graph shares with the views of it that `on_tiles` makes."""
+
+    target: Target
+    variables: list[Variable] = field(default_factory=list)
+    temporaries: set[int] = field(default_factory=set)
+    initial_values: list[tuple[View, Array]] = field(default_factory=list)
+    mapping: Mapping = field(default_factory=Mapping)
+    compute_sets: list[ComputeSet] = field(default_factory=list)
+    channels: dict[str, Channel] = field(default_factory=dict)
+    nbytes: int = 0
+    prefix: str = ""
+    all_temporary: bool = False
+    #: What the graph's tensors hold on to. It is not the contents, so that a tensor keeps no other data alive.
+    owner: object = field(default_factory=object)
+
+
+class Graph:
+    """Tensors mapped to the tiles of a target, and compute sets of vertices that work on them."""
+
+    def __init__(self, target: Target | None = None) -> None:
+        target = Target.mk2() if target is None else target
+        if not isinstance(target, Target):
+            raise GraphError(f"Graph takes a Target, such as gf.Target.mk2(), not {target!r}.")
+        self._contents = Contents(target)
+        self._target = target
+        self._tiles = range(target.num_tiles)
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    # Data
+
+    def add_variable(
+        self, dtype: DTypeLike, shape: int | Sequence[int], name: str = "", temporary: bool = False
+    ) -> Tensor:
+        """A variable that starts at zero. A temporary starts undefined in each run, has no host access, and shares
+        memory with temporaries that are not live at the same time."""
+        variable = self._add(as_dtype(dtype), as_shape(shape), name, temporary)
+        return Tensor(View.packed(variable, variable.shape, variable.dtype))
+
+    def add_constant(self, array: ArrayLike, name: str = "", dtype: DTypeLike | None = None) -> Tensor:
+        """A read-only copy of `array`. Like a variable, it has to be mapped."""
+        data = np.asarray(array)
+        data = cast_within_kind(data, as_dtype(data.dtype.newbyteorder("=") if dtype is None else dtype), "A constant")
+        variable = self._add(data.dtype, data.shape, name, data=aligned_copy(data))
+        return Tensor(View.packed(variable, variable.shape, variable.dtype))
+
+    def set_initial_value(self, t: Tensor, array: ArrayLike) -> None:
+        """What `t` holds when an engine is made, in place of zeros."""
+        view = self._view(t)
+        for variable in view.base.variables:
+            if variable.constant or variable.index in self._contents.temporaries:
+                kind = "" if variable.constant else ", a temporary,"
+                raise GraphError(f"{variable}{kind} cannot have an initial value. Use an ordinary variable.")
+        values = cast_within_kind(array, t.dtype, repr(t)).copy()
+        self._contents.initial_values.append((view, fitted(values, t.dtype, t.shape, repr(t))))
+
+    def clone(self, t: Tensor, dtype: DTypeLike | None = None, name: str = "", temporary: bool = False) -> Tensor:
+        """A new variable with the shape, mapping and storage order of `t`."""
+        view = self._view(t)
+        dtype = view.dtype if dtype is None else as_dtype(dtype)
+        name = name or view.base.variables[0].name.rpartition("/")[2] + "_clone"
+        new = stored_like(view, self._add(dtype, view.permuted(storage_axes(view)).shape, name, temporary))
+        pieces = self._contents.mapping.pieces(view)
+        pieces = pieces.where(pieces.item != UNMAPPED)
+        size = dtype.itemsize
+        boxes = Boxes.of_views(pieces.item * 0, pieces.offset * size, pieces.shape, pieces.strides * size, size)
+        self._contents.mapping.assign_boxes(Views.of([new]).locate(replace(boxes, item=pieces.item[boxes.item])))
+        return Tensor(new)
+
+    def keep(self, t: Tensor) -> Tensor:
+        """Makes the variables behind `t` ordinary ones if they were temporary, and returns `t`."""
+        self._contents.temporaries.difference_update(variable.index for variable in self._view(t).base.variables)
+        return t
+
+    # Mapping
+
+    def set_tile_mapping(self, t: Tensor | Sequence[Tensor], tile: ArrayLike) -> None:
+        """Puts `t` on one tile, or on an array of tiles that broadcasts to it. The last call wins.
+
+        A list of tensors, such as `t.split` gives, takes one tile for each.
+        """
+        mapping = self._contents.mapping
+        if isinstance(t, Sequence):
+            tiles = self._broadcast_tiles(tile, (len(t),), repr(t)).copy()
+            if isinstance(t, TensorList) and len(t):
+                self._view(t[0])
+                mapping.assign(t._views, tiles)
+            else:
+                for index, item in enumerate(t):
+                    mapping.assign(self._view(item), tiles[index : index + 1])
+        elif isinstance(tile, int | np.integer):
+            mapping.assign(self._view(t), ints([self._tile(tile)]))
+        else:
+            mapping.assign_each(self._view(t), self._broadcast_tiles(tile, t.shape, repr(t)))
+
+    def map_linearly(self, t: Tensor, *, grain: int | None = None, min_elements: int | None = None) -> None:
+        """Spreads `t` over the first tiles in row-major order, by Poplar's rule.
+
+        Each tile gets whole grains (by default one vector) and at least `min_elements` (by default 128 bytes).
+        """
+        itemsize = self._view(t).dtype.itemsize
+        grain = max(1, self._target.vector_bytes // itemsize) if grain is None else grain
+        if not isinstance(grain, int | np.integer) or grain < 1:
+            raise GraphError(f"map_linearly's grain must be a positive integer, not {grain!r}.")
+        least = MIN_TILE_BYTES // itemsize if min_elements is None else min_elements
+        cuts = linear_cuts(t.size, len(self._tiles), grain, least)
+        self.set_tile_mapping(t.flatten().slices(cuts[:-1], cuts[1:]), np.arange(len(cuts) - 1))
+
+    def get_tile_mapping(self, t: Tensor) -> Ints:
+        """The tile of every element, or -1 where it has none among this graph's."""
+        runs = self._runs(t)
+        return np.repeat(runs.label, runs.size).reshape(t.shape)
+
+    def get_tile_intervals(self, t: Tensor) -> tuple[Ints, Ints, Ints]:
+        """`(tiles, starts, stops)`: flat elements `starts[i]` up to `stops[i]` of `t` are on `tiles[i]`, or on none
+        if that is -1. The runs are in order, and as long as they can be."""
+        runs = self._runs(t)
+        return runs.label, runs.start, runs.stop
+
+    def get_tile_regions(self, t: Tensor) -> dict[int, Sequence[Tensor]]:
+        """For each tile that holds some of `t`, its pieces as 1-d views, in row-major order."""
+        runs = self._runs(t)
+        runs = runs[runs.label != UNMAPPED].sorted_by_label()
+        pieces = t.flatten().slices(runs.start, runs.stop)
+        first = run_starts(runs.label).tolist()
+        return {int(runs.label[a]): pieces[a:b] for a, b in zip(first, [*first[1:], len(runs)], strict=False)}
+
+    # Work
+
+    def add_compute_set(self, name: str = "") -> ComputeSet:
+        sets = self._contents.compute_sets
+        sets.append(ComputeSet(self._contents.owner, self._name(name, f"compute_set{len(sets)}"), caller()))
+        return sets[-1]
+
+    def add_vertex(self, cs: ComputeSet, codelet: Codelet, /, tile: int, **fields: Any) -> None:
+        """One call of `codelet` on `tile`, with a tensor, number or scratch shape for each of its fields."""
+        wiring.add_vertex(self._compute_set(cs), codelet, self._tile(tile), fields)
+
+    def add_vertices(self, cs: ComputeSet, codelet: Codelet, /, tiles: ArrayLike, **fields: Any) -> None:
+        """One vertex for each entry of `tiles`.
+
+        A field is a tensor whose first axis runs over the vertices, a sequence with an item for each, or one thing
+        for all: `gf.shared(t)`, a footprint, a 0-d tensor, a number, or a scratch shape as a tuple.
+        """
+        if np.ndim(tiles) != 1:
+            raise GraphError(f"add_vertices takes a list of tiles, one for each vertex, not {tiles!r}.")
+        wiring.add_vertices(self._compute_set(cs), codelet, self._tile_array(tiles), fields)
+
+    # Outside
+
+    def add_input_stream(self, name: str, dtype: DTypeLike, shape: int | Sequence[int]) -> InputStream:
+        """A stream from the host. Its name is kept as given, whatever the scope."""
+        return self._add_channel(InputStream(name, as_dtype(dtype), as_shape(shape), self._contents.owner))
+
+    def add_output_stream(self, name: str, dtype: DTypeLike, shape: int | Sequence[int]) -> OutputStream:
+        """A stream to the host. Its name is kept as given, whatever the scope."""
+        return self._add_channel(OutputStream(name, as_dtype(dtype), as_shape(shape), self._contents.owner))
+
+    def add_remote_buffer(self, name: str, dtype: DTypeLike, row_shape: int | Sequence[int], rows: int) -> RemoteBuffer:
+        """Host memory that starts at zero, and that a program copies to and from a row at a time."""
+        if not isinstance(rows, int | np.integer) or rows < 0:
+            raise GraphError(f"A remote buffer's rows must be a non-negative integer, not {rows!r}.")
+        owner = self._contents.owner
+        return self._add_channel(RemoteBuffer(name, as_dtype(dtype), as_shape(row_shape), owner, int(rows)))
+
+    # Structure
+
+    def on_tiles(self, tiles: range) -> Graph:
+        """This graph seen through a range of its tiles, which are renumbered from 0."""
+        if not isinstance(tiles, range) or not tiles or tiles.step < 0:
+            raise GraphError(f"on_tiles takes a non-empty, ascending range of tiles, not {tiles!r}.")
+        view = copy.copy(self)
+        view._tiles = range(self._tile(tiles[0]), self._tile(tiles[-1]) + 1, self._tiles.step * tiles.step)
+        whole = self._contents.target
+        chips, spare = divmod(len(tiles), whole.tiles_per_chip)
+        view._target = replace(whole, chips=1, tiles_per_chip=len(tiles)) if spare else replace(whole, chips=chips)
+        return view
+
+    @contextmanager
+    def scope(self, name: str, temporary: bool = False) -> Iterator[None]:
+        """Prefixes `name/` to the variables and compute sets made inside, and can make the variables temporary."""
+        contents = self._contents
+        outer = contents.prefix, contents.all_temporary
+        contents.prefix += f"{name}/" if name else ""
+        contents.all_temporary |= bool(temporary)
+        try:
+            yield
+        finally:
+            contents.prefix, contents.all_temporary = outer
+
+    def to_networkx(self) -> networkx.DiGraph:
+        """The dataflow graph: a node for each variable, constant and compute set, and edges for reads and writes."""
+        from graphflow.graph.dataflow import dataflow
+
+        return dataflow(self._contents.variables, self._contents.temporaries, self._contents.compute_sets)
+
+    def _name(self, name: str, default: str) -> str:
+        if not isinstance(name, str):
+            raise GraphError(f"A name must be a string, not {name!r}.")
+        return self._contents.prefix + (name or default)
+
+    def _add(
+        self, dtype: np.dtype, shape: Shape, name: str, temporary: bool = False, data: Array | None = None
+    ) -> Variable:
+        contents = self._contents
+        index = len(contents.variables)
+        name = self._name(name, f"{'variable' if data is None else 'constant'}{index}")
+        if contents.nbytes + math.prod(n or 1 for n in shape) * dtype.itemsize > MAX_BYTES:
+            raise GraphError(f"{name!r}, of shape {shape}, takes the graph past its limit of {MAX_BYTES:,} bytes.")
+        variable = Variable(contents.owner, index, name, dtype, shape, caller(), data)
+        contents.variables.append(variable)
+        contents.nbytes += variable.nbytes
+        if data is None and (temporary or contents.all_temporary):
+            contents.temporaries.add(index)
+        return variable
+
+    def _add_channel(self, channel: C) -> C:
+        if not isinstance(channel.name, str) or channel.name in self._contents.channels:
+            raise GraphError(f"Each stream and remote buffer needs a name of its own, and {channel.name!r} is not one.")
+        self._contents.channels[channel.name] = channel
+        return channel
+
+    def _view(self, t: object) -> View:
+        return view_of(t, "The argument", self._contents.owner)
+
+    def _compute_set(self, cs: object) -> ComputeSet:
+        if not isinstance(cs, ComputeSet) or cs._owner is not self._contents.owner:
+            raise GraphError(f"{cs!r} is not a compute set of this graph. Make one with graph.add_compute_set.")
+        return cs
+
+    def _tile(self, tile: object) -> int:
+        """The number that one of this graph's tiles has on the whole target."""
+        if not isinstance(tile, int | np.integer) or isinstance(tile, bool):
+            raise GraphError(f"A tile is an integer, not {tile!r}.")
+        if not 0 <= tile < len(self._tiles):
+            raise MappingError(f"There is no tile {tile:,}: this graph's tiles are 0 to {len(self._tiles) - 1:,}.")
+        return self._tiles[tile]
+
+    def _tile_array(self, tiles: ArrayLike) -> Ints:
+        array = np.asarray(tiles)
+        if array.size:
+            self._tile(array.min().item() if array.dtype.kind in "biuf" else tiles)
+            self._tile(array.max())
+        return ints(ints(array) * self._tiles.step + self._tiles.start)
+
+    def _broadcast_tiles(self, tiles: ArrayLike, shape: Shape, what: str) -> Ints:
+        array = np.asarray(tiles)
+        # An array that is already broadcast shrinks back first, so that its size costs nothing.
+        compact = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+        return fitted(np.broadcast_to(self._tile_array(compact), array.shape), np.dtype(np.int64), shape, what)
+
+    def _runs(self, t: Tensor) -> Intervals:
+        runs = self._contents.mapping.runs(self._view(t))
+        tile, between = np.divmod(runs.label - self._tiles.start, self._tiles.step)
+        return runs.labelled(np.where((tile >= 0) & (tile < len(self._tiles)) & (between == 0), tile, UNMAPPED))

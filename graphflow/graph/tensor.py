@@ -1,0 +1,228 @@
+"""Tensors, which are views and never data, and the other things that a vertex field can be connected to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphflow.dtypes import as_dtype
+from graphflow.errors import GraphError, GraphIndexError
+from graphflow.graph.strided import Shape, View, as_axis, as_shape, concatenated
+from graphflow.graph.views import Views
+from graphflow.regions.arrays import Ints, ints
+
+
+class Tensor:
+    """A view of variables and constants, shaped and indexed like a NumPy array. Get one from a `Graph`."""
+
+    __slots__ = ("_view",)
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._view.shape)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d tensor has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return Tensor(self._view.indexed(index))
+
+    def __repr__(self) -> str:
+        names = [repr(variable.name) for variable in self._view.base.variables]
+        return f"<Tensor {self.dtype}{list(self.shape)} of {', '.join(names[:3])}{', ...' * (len(names) > 3)}>"
+
+    def __bool__(self) -> NoReturn:
+        raise GraphError(f"{self!r} has no value while the graph is built. Branch on it with gf.If.")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise GraphError(f"{self!r} is a view and holds no data. Get its values with engine.read(tensor).")
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """The same elements in row-major order under another shape, in which one size may be -1."""
+        sizes = as_shape(shape[0] if len(shape) == 1 else shape, unknown=True)
+        known = math.prod(n for n in sizes if n != -1)
+        if sizes.count(-1) == 1 and known and self.size % known == 0:
+            sizes = tuple(self.size // known if n == -1 else n for n in sizes)
+        if -1 in sizes or math.prod(sizes) != self.size:
+            raise GraphError(f"{self!r} has {self.size:,} elements and cannot take the shape {sizes}.")
+        return Tensor(self._view.reshaped(sizes))
+
+    def flatten(self) -> Tensor:
+        return Tensor(self._view.reshaped((self.size,)))
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> Tensor:
+        """The axes in the given order; by default, reversed."""
+        given: Any = axes[0] if len(axes) == 1 and not isinstance(axes[0], int | np.integer) else axes or None
+        order = list(range(self.ndim))[::-1] if given is None else [as_axis(axis, self.ndim) for axis in given]
+        if sorted(order) != list(range(self.ndim)):
+            raise GraphError(f"The axes {tuple(given)} do not name each of the {self.ndim} axes of {self!r} once.")
+        return Tensor(self._view.permuted(order))
+
+    def broadcast_to(self, shape: int | Sequence[int]) -> Tensor:
+        sizes, view = as_shape(shape), self._view
+        added = len(sizes) - self.ndim
+        if added < 0 or any(old not in (1, new) for old, new in zip(self.shape, sizes[added:], strict=True)):
+            raise GraphError(f"{self!r} does not broadcast to the shape {sizes}.")
+        strides = (0,) * added + tuple(0 if n == 1 else s for n, s in zip(view.shape, view.strides, strict=True))
+        return Tensor(view._replace(shape=sizes, strides=strides))
+
+    def view(self, dtype: DTypeLike) -> Tensor:
+        """The same bytes as another dtype. If its size differs, the last axis grows or shrinks to match."""
+        view, new = self._view, as_dtype(dtype)
+        old_size = self.dtype.itemsize
+        if new.itemsize == old_size:
+            return Tensor(view._replace(dtype=new))
+        if not self.shape or self.shape[-1] * old_size % new.itemsize:
+            raise GraphError(f"The last axis of {self!r} does not hold a whole number of {new} elements.")
+        if view.strides[-1] != old_size and self.shape[-1] > 1 and self.size:
+            view = view.repacked()
+        shape = (*self.shape[:-1], self.shape[-1] * old_size // new.itemsize)
+        return Tensor(view._replace(shape=shape, strides=(*view.strides[:-1], new.itemsize), dtype=new))
+
+    def split(self, cuts: ArrayLike, axis: int = 0) -> Sequence[Tensor]:
+        """As `np.split`: that many equal parts, or the parts between these indices."""
+        length = self.shape[as_axis(axis, self.ndim)]
+        at = _integers(cuts, "split")
+        if not at.ndim:
+            if at <= 0 or length % at:
+                raise GraphError(f"An axis of size {length:,} does not split into {at} equal parts.")
+            at = np.arange(1, int(at)) * (length // at)
+        return self.slices(np.append(0, at), np.append(at, length), axis)
+
+    def slices(self, starts: ArrayLike, stops: ArrayLike, axis: int = 0) -> Sequence[Tensor]:
+        """`[t[a:b] for a, b in zip(starts, stops)]` along `axis`, at no cost for each slice. They may overlap."""
+        axis = as_axis(axis, self.ndim)
+        length = self.shape[axis]
+        ends = [_integers(values, "slices") for values in (starts, stops)]
+        if ends[0].ndim != 1 or ends[0].shape != ends[1].shape:
+            raise GraphError(f"slices takes two lists of one length, not shapes {ends[0].shape} and {ends[1].shape}.")
+        start, stop = (np.clip(np.where(at < 0, at + length, at), 0, length) for at in ends)
+        return TensorList(Views.slices(self._view, axis, start, np.maximum(start, stop)))
+
+    def only(self, indices: ArrayLike) -> Footprint:
+        """This tensor for an `Input`, with the promise that the codelet reads only these flat indices."""
+        flat = _integers(indices, "only").ravel()
+        if (flat[1:] < flat[:-1]).any():
+            flat = np.sort(flat)
+        if len(flat) and (flat[0] < 0 or flat[-1] >= self.size):
+            bad = flat[0] if flat[0] < 0 else flat[-1]
+            raise GraphIndexError(f"The footprint index {bad:,} is outside {self!r}. Flat indices count from 0.")
+        last = np.flatnonzero(flat[1:] - flat[:-1] > 1)
+        return Footprint(self, np.concatenate([flat[:1], flat[last + 1]]), np.concatenate([flat[last], flat[-1:]]) + 1)
+
+
+class TensorList(Sequence[Tensor]):
+    """A list of tensors that makes each one only when it is asked for."""
+
+    def __init__(self, views: Views) -> None:
+        self._views = views
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    @overload
+    def __getitem__(self, index: int) -> Tensor: ...
+    @overload
+    def __getitem__(self, index: slice) -> TensorList: ...
+    def __getitem__(self, index: int | slice) -> Tensor | TensorList:
+        if isinstance(index, slice):
+            return TensorList(self._views[index])
+        return Tensor(self._views.view(range(len(self))[index]))
+
+    def __add__(self, other: Iterable[Tensor]) -> list[Tensor]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Tensor]) -> list[Tensor]:
+        return [*other, *self]
+
+    def __repr__(self) -> str:
+        return f"<list of {len(self):,} {self._views.dtype} tensors>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Footprint:
+    """What `tensor.only(indices)` returns."""
+
+    _tensor: Tensor
+    _start: Ints
+    _stop: Ints
+
+    def __repr__(self) -> str:
+        return f"<{int((self._stop - self._start).sum()):,} elements of {self._tensor!r}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """What `shared(value)` returns."""
+
+    value: Any
+
+
+def shared(value: Any) -> Shared:
+    """Marks a field of `add_vertices` as the same for every vertex."""
+    return value if isinstance(value, Shared) else Shared(value)
+
+
+def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
+    """A view of the tensors one after another along an existing axis."""
+    views = [view_of(tensor, "Each item of concat") for tensor in tensors]
+    if not views:
+        raise GraphError("concat needs at least one tensor.")
+    first = views[0]
+    axis = as_axis(axis, len(first.shape))
+    for view in views:
+        others_agree = all(a == b for i, (a, b) in enumerate(zip(view.shape, first.shape, strict=False)) if i != axis)
+        if view.dtype != first.dtype or len(view.shape) != len(first.shape) or not others_agree:
+            raise GraphError(
+                f"concat cannot join {Tensor(first)!r} and {Tensor(view)!r}: "
+                f"they must agree in dtype and in every axis but {axis}."
+            )
+        if view.base.owner is not first.base.owner:
+            raise GraphError(f"concat cannot join {Tensor(first)!r} and {Tensor(view)!r}: they are of different graphs.")
+    return Tensor(concatenated(views, axis))
+
+
+def view_of(tensor: object, what: str, owner: object = None) -> View:
+    """The view behind a user's argument, which must be a tensor, and of the graph `owner` if that is given."""
+    if not isinstance(tensor, Tensor):
+        hint = " Put data in the graph with graph.add_constant." if isinstance(tensor, np.ndarray) else ""
+        raise GraphError(f"{what} must be a tensor, not {type(tensor).__name__}.{hint}")
+    if owner is not None and tensor._view.base.owner is not owner:
+        raise GraphError(f"{what} is {tensor!r}, which belongs to another graph.")
+    return tensor._view
+
+
+def _integers(values: ArrayLike, method: str) -> Ints:
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise GraphIndexError(f"{method} takes integers, not {array.dtype} values.")
+    return ints(array)

@@ -1,0 +1,126 @@
+"""Compute sets, and the tables that their vertices are kept in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphflow.codelet.definition import Codelet
+from graphflow.codelet.fields import Field, Kind, Signature
+from graphflow.graph.strided import View
+from graphflow.graph.views import Views
+from graphflow.regions.arrays import Array, Ints, ints, starts_of
+from graphflow.regions.intervals import Intervals
+from graphflow.source import SourceLine
+
+
+class Column(NamedTuple):
+    """One field of the vertices that one call added."""
+
+    #: Views for a tensor field, numbers for state, shapes for scratch.
+    chunks: list[Any]
+    #: For a jagged field, how many views each vertex has.
+    counts: list[int] | None = None
+    #: For each view that has a footprint: its row, and the starts and stops of its flat indices.
+    footprints: list[tuple[int, Ints, Ints]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """The tensors connected to one field of a group of vertices, a row each."""
+
+    views: Views
+    vertex: Ints
+    #: The rows that have a footprint, and its flat indices, labelled by row.
+    limited: Ints
+    footprint: Intervals
+
+
+@dataclass(frozen=True, eq=False)
+class Vertices:
+    """The vertices of a compute set that share a codelet and the dtype and rank of each field."""
+
+    codelet: Codelet
+    signature: Signature
+    tile: Ints
+    #: Each vertex's number in its compute set, in the order added.
+    number: Ints
+    #: Each vertex was added at `sources[call]`.
+    call: Ints
+    sources: tuple[SourceLine, ...]
+    connections: dict[str, Connection]
+    state: dict[str, Array]
+    scratch: dict[str, Ints]
+
+
+class _Call(NamedTuple):
+    tiles: list[int] | Ints
+    first_number: int
+    source: SourceLine
+    columns: list[Column]
+
+
+class ComputeSet:
+    """Vertices that run together in one superstep. Make one with `graph.add_compute_set`."""
+
+    def __init__(self, owner: object, name: str, source: SourceLine) -> None:
+        self.name = name
+        self._owner, self._source = owner, source
+        self._size = 0
+        self._calls: dict[tuple[Codelet, Signature], list[_Call]] = {}
+
+    def __repr__(self) -> str:
+        return f"<ComputeSet {self.name!r} of {self._size:,} vertices>"
+
+    def _add(
+        self, codelet: Codelet, signature: Signature, tiles: list[int] | Ints, columns: list[Column], source: SourceLine
+    ) -> None:
+        self._calls.setdefault((codelet, signature), []).append(_Call(tiles, self._size, source, columns))
+        self._size += len(tiles)
+
+    def _groups(self) -> list[Vertices]:
+        return [_group(codelet, signature, calls) for (codelet, signature), calls in self._calls.items()]
+
+
+def _group(codelet: Codelet, signature: Signature, calls: list[_Call]) -> Vertices:
+    counts = ints([len(call.tiles) for call in calls])
+    call = np.repeat(np.arange(len(calls)), counts)
+    number = (ints([call.first_number for call in calls]) - starts_of(counts)[:-1])[call] + np.arange(len(call))
+    tile = _joined([call.tiles for call in calls], np.dtype(np.int64))
+    group = Vertices(codelet, signature, tile, number, call, tuple(call.source for call in calls), {}, {}, {})
+    for place, (field, (dtype, ndim)) in enumerate(zip(codelet._connected, signature, strict=True)):
+        columns = [call.columns[place] for call in calls]
+        if field.kind is Kind.STATE:
+            group.state[field.name] = _joined([column.chunks[0] for column in columns], dtype)
+        elif field.kind is Kind.SCRATCH:
+            group.scratch[field.name] = _joined([column.chunks[0] for column in columns], np.dtype(np.int64))
+        else:
+            group.connections[field.name] = _connection(field, columns, counts, dtype, ndim)
+    return group
+
+
+def _joined(chunks: list[Any], dtype: np.dtype) -> Array:
+    """Lists and arrays end to end, without a NumPy call for each short list."""
+    runs = groupby(chunks, lambda chunk: isinstance(chunk, list))
+    parts = [np.array([x for chunk in run for x in chunk], dtype) if lists else np.concatenate(list(run)) for lists, run in runs]
+    return np.concatenate(parts)
+
+
+def _connection(field: Field, columns: list[Column], counts: Ints, dtype: np.dtype, ndim: int) -> Connection:
+    chunks: list[View | Views] = [chunk for column in columns for chunk in column.chunks]
+    nothing, no_shapes = ints([]), np.zeros((0, ndim), np.int64)
+    views = Views.of(chunks) if chunks else Views((), nothing, nothing, no_shapes, no_shapes, dtype)
+    vertex = np.arange(counts.sum())
+    if field.jagged:
+        vertex = np.repeat(vertex, [count for column in columns for count in column.counts or ()])
+        counts = ints([sum(column.counts or ()) for column in columns])
+    first_rows = starts_of(counts).tolist()
+    prints = [(first + row, a, b) for first, c in zip(first_rows, columns, strict=False) for row, a, b in c.footprints or ()]
+    if not prints:
+        return Connection(views, vertex, nothing, Intervals.empty())
+    rows, starts, stops = zip(*prints, strict=True)
+    label = np.repeat(ints(rows), [len(start) for start in starts])
+    return Connection(views, vertex, ints(rows), Intervals(label, np.concatenate(starts), np.concatenate(stops)))

@@ -1,0 +1,97 @@
+"""Many views of one dtype and rank, held as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from graphflow.graph.storage import Storage, resolve
+from graphflow.graph.strided import View
+from graphflow.regions.arrays import Array, Ints, distinct_rows, ints
+from graphflow.regions.boxes import Boxes
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """Row `i` is `View(nodes[node[i]], offset[i], shape[i], strides[i], dtype)`."""
+
+    nodes: tuple[Storage, ...]
+    node: Ints
+    offset: Ints
+    shape: Ints
+    strides: Ints
+    dtype: np.dtype
+
+    @staticmethod
+    def of(views: Iterable[View | Views]) -> Views:
+        """One table from at least one view or table."""
+        nodes: dict[Storage, int] = {}
+        parts = []
+        for single, run in groupby(views, lambda view: isinstance(view, View)):
+            if single:
+                bases, offsets, shapes, strides, dtypes = zip(*run, strict=True)
+                node = ints([nodes.setdefault(base, len(nodes)) for base in bases])
+                parts.append(Views((), node, ints(offsets), ints(shapes), ints(strides), dtypes[0]))
+                continue
+            for table in run:
+                assert isinstance(table, Views)
+                renumbered = ints([nodes.setdefault(base, len(nodes)) for base in table.nodes])
+                parts.append(replace(table, node=renumbered[table.node]))
+        columns = (np.concatenate([getattr(p, name) for p in parts]) for name in ("node", "offset", "shape", "strides"))
+        node, offset, shape, stride = columns
+        return Views(tuple(nodes), node, offset, shape, stride, parts[0].dtype)
+
+    @staticmethod
+    def slices(view: View, axis: int, start: Ints, stop: Ints) -> Views:
+        table = Views.of([view])[np.zeros(len(start), np.int64)]
+        table.offset[:] += start * view.strides[axis]
+        table.shape[:, axis] = stop - start
+        return table
+
+    @staticmethod
+    def rows(view: View) -> Views:
+        """The entries along a view's first axis."""
+        start = np.arange(view.shape[0])
+        table = Views.slices(view, 0, start, start + 1)
+        return replace(table, shape=table.shape[:, 1:], strides=table.strides[:, 1:])
+
+    def __len__(self) -> int:
+        return len(self.node)
+
+    def __getitem__(self, rows: Array | slice) -> Views:
+        return Views(self.nodes, self.node[rows], self.offset[rows], self.shape[rows], self.strides[rows], self.dtype)
+
+    def view(self, row: int) -> View:
+        shape, strides = tuple(self.shape[row].tolist()), tuple(self.strides[row].tolist())
+        return View(self.nodes[self.node[row]], int(self.offset[row]), shape, strides, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return self.shape.shape[1]
+
+    @property
+    def nbytes(self) -> Ints:
+        return self.shape.prod(axis=1) * self.dtype.itemsize
+
+    def distinct(self) -> tuple[Views, Ints]:
+        """The different views, and which of them each row is."""
+        first, kind = distinct_rows(self.node, self.offset, *self.shape.T, *self.strides.T)
+        return self[first], kind
+
+    def boxes(self) -> Boxes:
+        """The bytes of variables that each row consists of; the item is the row."""
+        unresolved = Boxes.of_views(self.node, self.offset, self.shape, self.strides, self.dtype.itemsize)
+        return resolve(unresolved, self.nodes)
+
+    def locate(self, boxes: Boxes) -> Boxes:
+        """Boxes whose space is a row, and whose offsets count that row's bytes in order, as boxes of variables."""
+        used = np.bincount(boxes.space, minlength=len(self)) > 0
+        itemsize = self.dtype.itemsize
+        flat = [view.reshaped((int(np.prod(view.shape)),)) for view in map(self.view, np.flatnonzero(used).tolist())]
+        flat = [view if view.strides == (itemsize,) else view.repacked() for view in flat]
+        space = (np.cumsum(used) - 1)[boxes.space]
+        offset = boxes.offset + ints([view.offset for view in flat])[space]
+        return resolve(replace(boxes, space=space, offset=offset).simplified(), [view.base for view in flat])

@@ -1,0 +1,148 @@
+"""The cycles of each vertex, and how a tile's workers share them."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from graphflow.codelet.fields import Field, Kind, Worker
+from graphflow.compiler.schedule import ComputeStep, Group
+from graphflow.errors import CodeletError
+from graphflow.regions.arrays import Array, Ints, Mask, distinct_rows, ints, run_starts, totals
+from graphflow.target import Target
+
+#: Tile cycles to start and join the workers of a multi-vertex.
+MULTI_VERTEX_CYCLES = 11
+#: Without `cycles=`, a vertex takes these worker cycles to start, and for each element of its tensor fields.
+DEFAULT_START, DEFAULT_PER_ELEMENT = 20, 2
+
+
+@dataclass(frozen=True)
+class FieldShape:
+    """What a `cycles=` function sees of an array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError("it sees shapes, never data; return a cost that depends on data from the codelet itself")
+
+
+class VertexCycles(NamedTuple):
+    """A compute set's vertices, by tile and then in the order added."""
+
+    number: Ints
+    tile: Ints
+    #: Worker cycles.
+    cycles: Ints
+    multi: Mask
+
+
+def vertex_cycles(step: ComputeStep, target: Target) -> VertexCycles:
+    def column(parts: list[Array], dtype: type = np.int64) -> Array:
+        return np.concatenate([np.zeros(0, dtype), *parts])
+
+    number, tile = column([g.number for g in step.groups]), column([g.tile for g in step.groups])
+    cycles = column([_group_cycles(group, target) for group in step.groups])
+    multi = column([np.full(len(group), group.codelet._multi) for group in step.groups], bool)
+    order = np.argsort(tile * len(tile) + number, kind="stable")
+    return VertexCycles(number[order], tile[order], cycles[order], multi[order])
+
+
+def tile_cycles(vertices: VertexCycles, target: Target) -> Ints:
+    """Each multi-vertex has the tile to itself. Each plain vertex goes to the worker that is free first."""
+    workers, multi = target.workers, vertices.multi
+    total = totals(vertices.tile[multi], workers * vertices.cycles[multi] + MULTI_VERTEX_CYCLES, target.num_tiles)
+    tile, cycles = vertices.tile[~multi], vertices.cycles[~multi]
+    if len(tile):
+        first = run_starts(tile)
+        count = np.diff(first, append=len(tile))
+        longest = np.maximum.reduceat(cycles, first)
+        busiest = -(-count // workers) * longest
+        for uneven in np.flatnonzero((count > workers) & (np.minimum.reduceat(cycles, first) < longest)):
+            free_at = [0] * workers
+            for cost in cycles[first[uneven] :][: count[uneven]].tolist():
+                heapq.heapreplace(free_at, free_at[0] + cost)
+            busiest[uneven] = max(free_at)
+        total[tile[first]] += workers * busiest
+    return total
+
+
+def _group_cycles(group: Group, target: Target) -> Ints:
+    codelet = group.codelet
+    if codelet._cycles is None:
+        elements = np.zeros(len(group), np.int64)
+        for access in group.fields.values():
+            elements += totals(access.vertex, access.touched_bytes // access.dtype.itemsize, len(group))
+        return DEFAULT_START + DEFAULT_PER_ELEMENT * -(-elements // (target.workers if codelet._multi else 1))
+    if not callable(codelet._cycles):
+        return np.full(len(group), math.ceil(codelet._cycles))
+
+    wanted = [_Argument(group, field, target) for field in codelet._fields if field.name in codelet._cycles_wants]
+    first, kind = distinct_rows(np.zeros(len(group), np.int64), *(column for arg in wanted for column in arg.columns))
+    extra = {"target": target} if "target" in codelet._cycles_wants else {}
+    costs = []
+    for vertex in first.tolist():
+        try:
+            cost = codelet._cycles(**extra | {arg.name: arg.of(vertex) for arg in wanted})
+        except Exception as error:
+            raise CodeletError(f"cycles= failed for {group.describe(vertex)}: {error}") from error
+        if not isinstance(cost, numbers.Real) or not 0 <= float(cost) < 2**48:
+            raise CodeletError(f"cycles= gave {cost!r} for {group.describe(vertex)}. It must give a number from 0 up.")
+        costs.append(math.ceil(cost))
+    return ints(costs)[kind]
+
+
+class _Argument:
+    """One parameter of a `cycles=` function. Vertices whose `columns` agree give it the same value."""
+
+    def __init__(self, group: Group, field: Field, target: Target) -> None:
+        self.name, self._field, self._target = field.name, field, target
+        self.columns: list[Array] = []
+        if field.kind is Kind.STATE:
+            self._values = group.state[field.name]
+            self.columns = [self._values.view(f"u{self._values.itemsize}")]
+        elif field.kind is Kind.SCRATCH:
+            self._values, self._dtype = group.scratch[field.name], field.required_dtype
+            self.columns = list(self._values.T)
+        elif field.is_tensor:
+            access = group.fields[field.name]
+            self._values, self._dtype = access.shape[access.view], access.dtype
+            self.columns = list(self._values.T)
+            if field.jagged:
+                self._lists = np.split(self._values, np.searchsorted(access.vertex, np.arange(1, len(group))))
+                kinds: dict[bytes, int] = {}
+                self.columns = [ints([kinds.setdefault(shapes.tobytes(), len(kinds)) for shapes in self._lists])]
+
+    def of(self, vertex: int) -> Any:
+        if self._field.kind is Kind.WORKER:
+            return Worker(0, self._target.workers)
+        if self._field.kind is Kind.STATE:
+            return self._values[vertex].item()
+        if self._field.jagged:
+            return [FieldShape(tuple(shape), self._dtype) for shape in self._lists[vertex].tolist()]
+        return FieldShape(tuple(self._values[vertex].tolist()), self._dtype)

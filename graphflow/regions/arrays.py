@@ -1,0 +1,79 @@
+"""Small array idioms that the region algebra is written in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Array = NDArray[Any]
+
+
+def ints(values: ArrayLike) -> Ints:
+    return np.asarray(values, dtype=np.int64)
+
+
+def starts_of(sizes: Array) -> Ints:
+    """Where each of these pieces starts when they are laid end to end, and then where the last ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def enumerate_counts(counts: Array) -> tuple[Ints, Ints]:
+    """Every pair (i, j) with j < counts[i], in order."""
+    parent = np.repeat(np.arange(len(counts)), counts)
+    return parent, np.arange(len(parent)) - starts_of(counts)[parent]
+
+
+def totals(index: Array, weights: Array, length: int) -> Ints:
+    """The sum of the weights for each index."""
+    sums = np.zeros(length, np.int64)
+    np.add.at(sums, index, ints(weights))
+    return sums
+
+
+def run_starts(*columns: Array) -> Ints:
+    """The rows that differ from the row before."""
+    new = np.zeros(len(columns[0]), bool)
+    new[:1] = True
+    for column in columns:
+        new[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(new)
+
+
+def distinct_rows(*columns: Array) -> tuple[Ints, Ints]:
+    """The first row of each kind, and the kind of each row. Kinds are in ascending order of the columns."""
+    count = len(columns[0])
+    varying = [column for column in columns if count and (column != column[0]).any()]
+    if not varying:
+        return np.zeros(min(count, 1), np.int64), np.zeros(count, np.int64)
+    if (varying[0][1:] > varying[0][:-1]).all():
+        return np.arange(count), np.arange(count)
+    order = np.lexsort(varying[::-1])
+    first = run_starts(*(column[order] for column in varying))
+    kind = np.empty(count, np.int64)
+    kind[order] = np.repeat(np.arange(len(first)), np.diff(first, append=count))
+    return order[first], kind
+
+
+def members(labels: Ints, wanted: Ints) -> tuple[Ints, Ints]:
+    """Every pair (i, j) with wanted[i] == labels[j]. The labels must be ascending."""
+    first = np.searchsorted(labels, wanted, "left")
+    i, rank = enumerate_counts(np.searchsorted(labels, wanted, "right") - first)
+    return i, first[i] + rank
+
+
+def row_major_strides(shape: Ints, itemsize: int = 1) -> Ints:
+    """Strides for each row of a table of shapes."""
+    strides = np.full_like(shape, itemsize)
+    for axis in range(shape.shape[1] - 1, 0, -1):
+        strides[:, axis - 1] = strides[:, axis] * shape[:, axis]
+    return strides
+
+
+def round_up(values: Any, multiple: int) -> Any:
+    return -(-values // multiple) * multiple

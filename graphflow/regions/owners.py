@@ -1,0 +1,96 @@
+"""Which tile holds each key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphflow.regions.arrays import Ints, enumerate_counts, run_starts, starts_of
+from graphflow.regions.boxes import Boxes
+from graphflow.regions.cutting import cut_at_edges
+from graphflow.regions.intervals import Intervals
+
+UNMAPPED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Owners:
+    """Keys from `edges[i]` up to `edges[i + 1]` are on `tile[i]`. Neighbouring runs are on different tiles."""
+
+    edges: Ints
+    tile: Ints
+
+    @staticmethod
+    def paint(strokes: Intervals, tiles: Ints, size: int) -> Owners:
+        """Put each interval on `tiles[label]`. Where they overlap, the highest label wins."""
+        edges = np.sort(np.concatenate([[0, size], strokes.start, strokes.stop]))
+        edges = edges[run_starts(edges)]
+        first, last = np.searchsorted(edges, strokes.start), np.searchsorted(edges, strokes.stop)
+        # A range is two overlapping blocks of a power of two. Marks sink from long blocks to short ones, which
+        # takes n log n steps however the strokes overlap.
+        level = np.frexp(last - first)[1] - 1
+        winner = np.full(len(edges) - 1, -1)
+        for power in range(int(level.max(initial=0)), -1, -1):
+            now = level == power
+            np.maximum.at(winner, first[now], strokes.label[now])
+            np.maximum.at(winner, last[now] - (1 << power), strokes.label[now])
+            if power:
+                half = 1 << (power - 1)
+                winner[half:] = np.maximum(winner[half:], winner[:-half])
+        tile = np.append(tiles, UNMAPPED)[winner]
+        changes = run_starts(tile)
+        return Owners(np.append(edges[changes], size), tile[changes])
+
+    @cached_property
+    def held(self) -> Intervals:
+        """What each tile holds, labelled by tile and normal."""
+        return self._runs[self.tile != UNMAPPED].sorted_by_label()
+
+    @cached_property
+    def unmapped(self) -> Intervals:
+        return self._runs[self.tile == UNMAPPED]
+
+    def run_of(self, keys: Ints) -> Ints:
+        return np.searchsorted(self.edges, keys, "right") - 1
+
+    def split(self, keys: Intervals) -> tuple[Intervals, Ints]:
+        """The intervals cut wherever the tile changes, and the tile of each piece."""
+        first = self.run_of(keys.start)
+        row, rank = enumerate_counts(self.run_of(keys.stop - 1) - first + 1)
+        run = first[row] + rank
+        start, stop = np.maximum(keys.start[row], self.edges[run]), np.minimum(keys.stop[row], self.edges[run + 1])
+        return Intervals(keys.label[row], start, stop), self.tile[run]
+
+    def split_boxes(self, keyed: Boxes) -> tuple[Boxes, Ints]:
+        pieces = cut_at_edges(keyed, self.edges)
+        return pieces, self.tile[self.run_of(pieces.offset)]
+
+    def held_within(self, keys: Intervals) -> Ints:
+        """How many keys of each interval are on the tile that labels it."""
+        if not len(self.held):
+            return np.zeros(len(keys), np.int64)
+        return self._held_below(keys.label, keys.stop) - self._held_below(keys.label, keys.start)
+
+    def words(self, keys: Intervals, word: int) -> Ints:
+        """The words that carry each interval, when every tile's piece of it is padded to whole words."""
+        first, last = self.run_of(keys.start), self.run_of(keys.stop - 1)
+        head = -(-(np.minimum(self.edges[first + 1], keys.stop) - keys.start) // word)
+        before = starts_of(-(-np.diff(self.edges) // word))
+        rest = before[last] - before[first + 1] - (self.edges[last] - keys.stop) // word
+        return head + np.where(last > first, rest, 0)
+
+    @property
+    def _runs(self) -> Intervals:
+        return Intervals(self.tile, self.edges[:-1], self.edges[1:])
+
+    @cached_property
+    def _held_line(self) -> tuple[Ints, Ints]:
+        return self.held.label * (self.edges[-1] + 1) + self.held.start, starts_of(self.held.size)
+
+    def _held_below(self, tile: Ints, key: Ints) -> Ints:
+        starts, before = self._held_line
+        point = tile * (self.edges[-1] + 1) + key
+        run = np.maximum(np.searchsorted(starts, point, "right") - 1, 0)
+        return np.clip(before[run] + point - starts[run], before[run], before[run + 1])

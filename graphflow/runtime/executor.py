@@ -1,0 +1,224 @@
+"""Runs a schedule: turns each step into instructions, and serves the interpreter whenever it comes back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from graphflow.buffers import address_of
+from graphflow.codelet.pointers import WORD
+from graphflow.compiler.schedule import (
+    AbortStep,
+    Access,
+    ComputeStep,
+    CopyStep,
+    PrintStep,
+    Schedule,
+    TestStep,
+    TransferStep,
+)
+from graphflow.errors import Aborted, CodeletError, GraphError
+from graphflow.graph.streams import RemoteBuffer
+from graphflow.regions.arrays import Ints, ints
+from graphflow.runtime import interpreter as op
+from graphflow.runtime import team
+from graphflow.runtime.bytecode import Instruction, assemble, decode
+from graphflow.runtime.channels import HostChannel
+from graphflow.runtime.copying import CopyTable
+from graphflow.runtime.failures import raised_error
+from graphflow.runtime.kernels import entry, exception_of, kernel_address
+from graphflow.runtime.phases import Call, Chunks, Phases
+from graphflow.runtime.stepping import Stepper
+from graphflow.runtime.storage import Storage
+from graphflow.runtime.superstep import plan_superstep
+from graphflow.runtime.tally import FixedCycles, Tally, tally
+
+
+class Prices(NamedTuple):
+    """What the executor needs of the model, to price what only a run can tell."""
+
+    #: By step: its cycles on the tiles, and on the host link in and out.
+    cycles: Ints
+    #: For each step whose codelets return cycles.
+    vertices: Mapping[int, FixedCycles]
+
+
+class Executor:
+    """With a `stepper`, compute sets run a vertex at a time under its eye; everything else is the same."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        storage: Storage,
+        channels: Mapping[str, HostChannel],
+        prices: Prices,
+        threads: int,
+        stepper: Stepper | None,
+    ) -> None:
+        self._schedule, self._storage, self._channels, self._stepper = schedule, storage, channels, stepper
+        self._machine = np.zeros(op.REGISTERS, np.int64)
+        self._ledgers = np.zeros((len(schedule.steps), op.LEDGER_WORDS), np.int64)
+        self._ledgers[:, :3] = prices.cycles
+        self._tallies = {
+            step: Tally(fixed, schedule.target.workers, address_of(self._ledgers[step]), address_of(self._machine))
+            for step, fixed in prices.vertices.items()
+        }
+        self._phases = Phases(threads)
+        self._tasks: list[Callable[[], None]] = []
+        #: For each stream, the instructions that call its callback.
+        self._callback_tasks: dict[int, HostChannel] = {}
+
+        self._bytecode = assemble(schedule.control, [self._instructions(step) for step in range(len(schedule.steps))])
+        code = self._bytecode.code
+        calls = np.flatnonzero((code[:, 0] == op.HOST) & np.isin(code[:, 1], list(self._callback_tasks)))
+        self._callback_sites = [(int(pc), int(code[pc, 1])) for pc in calls]
+        self._chunks = self._phases.table()
+        self._stack = np.zeros(self._bytecode.stack_words, np.int64)
+        self._team = team.Team(threads, address_of(self._chunks), self._phases.scratch_bytes)
+        self._machine[[op.CODE, op.TEAM, op.STACK]] = address_of(code), self._team.address, address_of(self._stack)
+        self._interpret = partial(entry(op.interpret), address_of(self._machine))
+        if threads > 1 and len(self._chunks) > 1:
+            self._team.prepare()
+
+    @property
+    def runs(self) -> list[int]:
+        """How often each step has run."""
+        return self._ledgers[:, op.RUNS].tolist()
+
+    @property
+    def returned(self) -> list[int]:
+        """What each step's codelets have added to its cycles."""
+        return self._ledgers[:, op.RETURNED].tolist()
+
+    @property
+    def hidden(self) -> int:
+        return int(self._machine[op.HIDDEN])
+
+    def run(self, name: str, on_pause: Callable[[], None]) -> None:
+        for pc, task in self._callback_sites:
+            # A stream that is connected to an array needs no Python.
+            self._bytecode.code[pc, :2] = (op.HOST, task) if self._callback_tasks[task].callback else (op.JUMP, pc + 1)
+        if self._stepper:
+            self._stepper.begin()
+        self._machine[op.PC], self._machine[op.TOP] = self._bytecode.entries[name], 0
+        try:
+            self._team.begin()
+            while (reason := self._interpret()) != op.FINISHED:
+                _, a, b = self._bytecode.code[self._machine[op.PC] - 1].tolist()
+                if reason == op.WANTS_HOST:
+                    self._tasks[a]()
+                elif reason == op.WANTS_HELPERS:
+                    self._team.start_helpers()
+                elif reason == op.KERNEL_FAILED:
+                    raise self._failure(b)
+                elif reason == op.BAD_ROW:
+                    raise self._bad_row(b)
+                on_pause()
+        finally:
+            self._team.end()
+
+    def close(self) -> None:
+        self._team.close()
+        # The tasks refer back to this object, and would keep its memory until a garbage collection.
+        self._tasks.clear()
+
+    def _instructions(self, index: int) -> list[Instruction]:
+        step = self._schedule.steps[index]
+        code = self._host(partial(self._stepper.before, index)) if self._stepper and self._stepper.watches else []
+        if isinstance(step, ComputeStep):
+            code += self._compute(index, step)
+        elif isinstance(step, CopyStep):
+            code += self._copy(index, step)
+        elif isinstance(step, TransferStep):
+            code += self._transfer(index, step)
+        elif isinstance(step, TestStep):
+            code += self._load_value(step.accesses[0])
+        elif isinstance(step, PrintStep):
+            code += self._host(partial(_print, step, self._gather(step.accesses[0], ~0)))
+        elif isinstance(step, AbortStep):
+            code += self._host(partial(_abort, step))
+        return [*code, (op.COUNT, address_of(self._ledgers[index]), 0)]
+
+    def _compute(self, index: int, step: ComputeStep) -> list[Instruction]:
+        counter = self._tallies.get(index)
+        results = counter.results if counter else np.zeros(0, np.int64)
+        if self._stepper:
+            code = self._host(self._stepper.prepare(step, results))
+        else:
+            traffic, workers = self._schedule.traffic[index], self._schedule.target.workers
+            phases = plan_superstep(step, traffic, self._storage.address, workers, address_of(results), self._phases)
+            code = _run(phases, index)
+        if counter:
+            call = Call(kernel_address(tally), counter.table, ints([0, 1]))
+            code += _run(self._phases.add([Chunks([call], ints([1]), ints([0]))]))
+        return code
+
+    def _copy(self, index: int, step: CopyStep) -> list[Instruction]:
+        variables = self._storage.address
+        source, destination = step.accesses
+        if not self._schedule.traffic[index].overwritten[source].any():
+            return _run(self._phases.copies([CopyTable.of(step.pairs, variables, variables, gather=True)]))
+        buffer = self._phases.staging(int(source.view_bytes[0]))
+        scatter = CopyTable.of(destination.boxes, variables, ints([buffer]), gather=False)
+        return _run(self._phases.copies([self._gather(source, buffer)]) + self._phases.copies([scatter]))
+
+    def _transfer(self, index: int, step: TransferStep) -> list[Instruction]:
+        host = self._channels[step.channel.name]
+        words = address_of(host.words)
+        table = CopyTable.of(step.accesses[0].boxes, self._storage.address, ints([~0]), gather=not step.inward)
+        move = [(op.ROW, words, index), *_run(self._phases.copies([table], self._register(op.WINDOW)))]
+        if isinstance(step.channel, RemoteBuffer):
+            return (self._load_value(step.accesses[1]) if step.row is None else [(op.SET, step.row, 0)]) + move
+        self._callback_tasks[len(self._tasks)] = host
+        callback, move = self._host(host.serve), [(op.ADVANCE, words, 0), *move]
+        return callback + move if step.inward else move + callback
+
+    def _load_value(self, access: Access) -> list[Instruction]:
+        return [*_run(self._phases.copies([self._gather(access, self._register(op.VALUE))])), decode(access.dtype)]
+
+    def _gather(self, access: Access, address: int) -> CopyTable:
+        return CopyTable.of(access.boxes, self._storage.address, ints([address]), gather=True)
+
+    def _register(self, register: int) -> int:
+        return address_of(self._machine) + WORD * register
+
+    def _host(self, task: Callable[[], None]) -> list[Instruction]:
+        self._tasks.append(task)
+        return [(op.HOST, len(self._tasks) - 1, 0)]
+
+    def _failure(self, step: int) -> CodeletError:
+        """Each chunk stopped at its first failure, so the lowest of those is the same for any number of threads."""
+        failures = []
+        for chunk in np.flatnonzero(self._chunks[:, team.FAILED_STATUS]):
+            vertex, status, exception = self._chunks[chunk, team.FAILED_ROW :].tolist()
+            self._chunks[chunk, team.FAILED_STATUS] = 0
+            group = self._phases.groups[chunk]
+            assert group is not None
+            failures.append((group, vertex, exception_of(status, exception)))
+        return raised_error(self._schedule.steps[step], *min(failures, key=lambda f: f[0].number[f[1]]))
+
+    def _bad_row(self, index: int) -> GraphError:
+        step = self._schedule.steps[index]
+        assert isinstance(step, TransferStep) and isinstance(step.channel, RemoteBuffer)
+        row, rows = int(self._machine[op.VALUE]), step.channel.rows
+        return GraphError(f"The Copy at {step.source} asked for row {row:,} of {step.channel}, which has {rows:,} rows.")
+
+
+def _run(phases: Sequence[int], step: int = 0) -> list[Instruction]:
+    return [(op.PHASE, phase, step) for phase in phases]
+
+
+def _print(step: PrintStep, gather: CopyTable) -> None:
+    (access,) = step.accesses
+    values = np.empty(access.shape[0], access.dtype)
+    gather.run(address_of(values))
+    prefix = f"{step.title}: "
+    sys.stdout.write(f"{prefix}{np.array2string(values, prefix=prefix)}\n")
+
+
+def _abort(step: AbortStep) -> None:
+    raise Aborted(f"{step.message} (Abort at {step.source})")

@@ -1,0 +1,121 @@
+"""The native loop that walks a program. It comes back to Python only when it has to, and can always be resumed."""
+
+from __future__ import annotations
+
+from graphflow.codelet.pointers import WORD, nanoseconds, peek, poke
+from graphflow.runtime.team import FAILED, HELPERS, run_phase, wants_sharing
+
+# An instruction is an operation and two operands, a and b.
+INSTRUCTION_WORDS = 3
+(
+    PHASE,  # run the phase at address a
+    COUNT,  # the step whose ledger is at address a has run
+    HOST,  # hand task a to Python
+    SET,  # VALUE = a
+    DECODE,  # VALUE = its low 64 - a bits, sign-extended if b
+    PUSH,  # start a loop of VALUE rounds
+    NEXT,  # start a round of that loop, or end it and jump to a
+    JUMP,  # to a
+    JUMP_IF,  # to a if VALUE == b
+    CALL,  # the code at a
+    RETURN,
+    ROW,  # WINDOW = row VALUE of the channel at address a; b is the step
+    ADVANCE,  # VALUE = the next row of the channel at address a, wrapping round
+    FORK,  # begin an Overlap
+    PART,  # end one of its parts
+    JOIN,  # end it
+    END,
+) = range(17)
+
+# The machine's registers. The clocks count modelled cycles: on the tiles, on the host link in and out, and hidden.
+CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, TILES, INWARD, OUTWARD, HIDDEN, REGISTERS = range(12)
+# A step's ledger starts with its fixed cost on each of the first three clocks.
+RUNS, RETURNED, LEDGER_WORDS = 3, 4, 5
+# A channel is an array of rows on the host.
+ADDRESS, ROWS, ROW_BYTES, CURSOR, CHANNEL_WORDS = range(5)
+#: An open Overlap keeps the three clocks and the time at its start, the time at its last part's end, and its slowest.
+OVERLAP_WORDS = 6
+
+# Why the interpreter came back.
+FINISHED, PAUSED, WANTS_HOST, WANTS_HELPERS, KERNEL_FAILED, BAD_ROW = range(6)
+#: How long it runs before it lets Python see Ctrl-C and report progress.
+_SLICE_NANOSECONDS = 50_000_000
+
+
+def interpret(machine: int) -> int:
+    code, team, stack = peek(machine, CODE), peek(machine, TEAM), peek(machine, STACK)
+    pc, top = peek(machine, PC), peek(machine, TOP)
+    deadline = nanoseconds() + _SLICE_NANOSECONDS
+    now, executed, reason = 0, 0, PAUSED
+    while now < deadline and reason == PAUSED:
+        instruction = code + pc * INSTRUCTION_WORDS * WORD
+        operation, a, b = peek(instruction, 0), peek(instruction, 1), peek(instruction, 2)
+        pc += 1
+        executed += 1
+        if operation == PHASE:
+            share = wants_sharing(team, a)
+            if share and not peek(team, HELPERS):
+                pc -= 1
+                reason = WANTS_HELPERS
+            else:
+                now = run_phase(team, a, share)
+                reason = KERNEL_FAILED if peek(team, FAILED) else PAUSED
+        elif operation == COUNT:
+            add(a, RUNS, 1)
+            for clock in range(3):
+                add(machine, TILES + clock, peek(a, clock))
+        elif operation == NEXT:
+            if peek(stack, top - 1) > 0:
+                add(stack, top - 1, -1)
+            else:
+                pc, top = a, top - 1
+        elif operation == JUMP or operation == JUMP_IF:
+            pc = a if operation == JUMP or peek(machine, VALUE) == b else pc
+        elif operation == PUSH or operation == CALL:
+            poke(stack, top, pc if operation == CALL else peek(machine, VALUE))
+            pc, top = a if operation == CALL else pc, top + 1
+        elif operation == RETURN:
+            pc, top = peek(stack, top - 1), top - 1
+        elif operation == SET:
+            poke(machine, VALUE, a)
+        elif operation == DECODE:
+            extended = peek(machine, VALUE) << a >> a
+            poke(machine, VALUE, extended if b else extended & ~(-1 << 64 - a))
+        elif operation == ROW:
+            poke(machine, WINDOW, peek(a, ADDRESS) + peek(machine, VALUE) * peek(a, ROW_BYTES))
+            reason = PAUSED if 0 <= peek(machine, VALUE) < peek(a, ROWS) else BAD_ROW
+        elif operation == ADVANCE:
+            poke(machine, VALUE, peek(a, CURSOR))
+            poke(a, CURSOR, (peek(a, CURSOR) + 1) % peek(a, ROWS))
+        elif operation == HOST or operation == END:
+            reason = WANTS_HOST if operation == HOST else FINISHED
+        else:
+            top = _overlap(operation, machine, stack, top)
+        if executed % 256 == 0:
+            now = nanoseconds()
+    poke(machine, PC, pc)
+    poke(machine, TOP, top)
+    return reason
+
+
+def add(address: int, index: int, amount: int) -> None:
+    poke(address, index, peek(address, index) + amount)
+
+
+def _overlap(operation: int, machine: int, stack: int, top: int) -> int:
+    """The parts run one after another. The model then takes back all but the slowest part or the busiest clock."""
+    time = peek(machine, TILES) + peek(machine, INWARD) + peek(machine, OUTWARD) - peek(machine, HIDDEN)
+    if operation == FORK:
+        for word in range(OVERLAP_WORDS):
+            poke(stack, top + word, peek(machine, TILES + word) if word < 3 else time if word < 5 else 0)
+        return top + OVERLAP_WORDS
+    record = stack + (top - OVERLAP_WORDS) * WORD
+    slowest = max(peek(record, 5), time - peek(record, 4))
+    poke(record, 4, time)
+    poke(record, 5, slowest)
+    if operation == PART:
+        return top
+    for clock in range(3):
+        slowest = max(slowest, peek(machine, TILES + clock) - peek(record, clock))
+    add(machine, HIDDEN, time - peek(record, 3) - slowest)
+    return top - OVERLAP_WORDS

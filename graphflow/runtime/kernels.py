@@ -1,0 +1,51 @@
+"""The runtime's own native functions, compiled on first use, and calls to any kernel from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from graphflow.buffers import address_of
+from graphflow.codelet.native import compile_native
+from graphflow.codelet.pointers import BASE, EXCEPTION, KERNEL, STATUS, call_kernel, peek, rethrow
+from graphflow.regions.arrays import Array
+
+
+@cache
+def kernel_address(function: Any) -> int:
+    return compile_native(function, KERNEL).address
+
+
+@cache
+def entry(function: Any) -> Callable[..., Any]:
+    """The native form of a function of integers, to call from Python."""
+    return compile_native(function, (types.int64,) * function.__code__.co_argcount, for_python=True).call
+
+
+def run_kernel(kernel: int, table: Array, base: int = 0) -> None:
+    """Runs all of a table on this thread. What the kernel raises is raised here."""
+    frame = np.zeros(EXCEPTION + 1, np.int64)
+    frame[BASE] = base
+    entry(_call)(kernel, address_of(table), len(table), address_of(frame))
+
+
+def exception_of(status: int, exception: int) -> BaseException:
+    """What a failed kernel left in its frame, as a Python exception."""
+    try:
+        entry(_rethrow)(status, exception)
+    except BaseException as error:
+        return error
+    raise AssertionError("the kernel did not fail")
+
+
+def _call(kernel: int, table: int, rows: int, frame: int) -> None:
+    if call_kernel(kernel, table, 0, rows, frame):
+        rethrow(peek(frame, STATUS), peek(frame, EXCEPTION))
+
+
+def _rethrow(status: int, exception: int) -> None:
+    rethrow(status, exception)

@@ -1,0 +1,129 @@
+"""A compute set as phases on the host, with only the copies that somebody could observe.
+
+Each field is passed in one of three ways:
+- in place, if it is contiguous and nothing in the step overwrites what it reads;
+- from a shared buffer, filled in a phase before any vertex runs, if it is overwritten or several vertices read it;
+- from the thread's scratch, gathered just before its vertex runs and scattered just after, while it is in cache.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphflow.buffers import CACHE_LINE
+from graphflow.codelet.runner import runner_address
+from graphflow.compiler.layout import contiguous_views
+from graphflow.compiler.schedule import Access, ComputeStep, Group, Traffic
+from graphflow.regions.arrays import Ints, Mask, round_up, run_starts, starts_of, totals
+from graphflow.regions.boxes import Boxes
+from graphflow.runtime.copying import CopyTable, moved
+from graphflow.runtime.phases import Call, Chunks, Phases
+from graphflow.runtime.vertex_table import vertex_table
+
+#: A chunk's share of the thread's scratch, unless one vertex needs more. It is meant to stay in the core's own cache.
+_SCRATCH_BYTES = 1 << 15
+#: About what calling a vertex costs, in bytes touched.
+_VERTEX_WEIGHT = 128
+
+
+def plan_superstep(
+    step: ComputeStep, traffic: Traffic, variables: Ints, workers: int, results: int, phases: Phases
+) -> list[int]:
+    """`variables` and `results` are the addresses of the variables, and of the cycles that the vertices return."""
+    fields = {access: _Field(access, traffic.overwritten[access], variables) for access in step.accesses}
+    address = phases.staging(sum(int(field.shared_bytes.sum()) for field in fields.values()))
+    gathers = []
+    for access, field in fields.items():
+        if field.shared.any():
+            starts = address + starts_of(field.shared_bytes)
+            field.address[field.shared], address = starts[:-1][field.shared], int(starts[-1])
+            boxes = access.boxes.where(field.shared[access.boxes.item])
+            gathers.append(CopyTable.of(boxes, variables, field.address, gather=True))
+
+    weights = [_weights(group) for group in step.groups]
+    total = sum(int(weight.sum()) for weight in weights)
+    chunks = []
+    for group, weight in zip(step.groups, weights, strict=True):
+        own = {name: fields[access] for name, access in group.fields.items()}
+        cuts, addresses, scratch = _lay_out_scratch(group, own, phases.cuts(weight, total), phases)
+        table = vertex_table(group, addresses, results, phases.keep)
+        calls = [
+            *_private_copies(own, scratch, cuts, variables, gather=True),
+            Call(runner_address(group.codelet, group.signature, workers, checked=False), table, cuts),
+            *_private_copies(own, scratch, cuts, variables, gather=False),
+        ]
+        place = np.add.reduceat(group.tile, cuts[:-1]) / np.diff(cuts)
+        chunks.append(Chunks(calls, np.add.reduceat(weight, cuts[:-1]), place, group))
+    return phases.copies(gathers) + phases.add(chunks)
+
+
+class _Field:
+    """How each view of an access is passed."""
+
+    def __init__(self, access: Access, overwritten: Mask, variables: Ints) -> None:
+        self.access = access
+        contiguous, variable, offset = contiguous_views(access)
+        self.address = (variables[variable] if len(variables) else variable) + offset
+        staged = ~contiguous | overwritten | (self.address % access.dtype.itemsize != 0)
+        self.shared = staged & (overwritten | (np.bincount(access.view, minlength=len(staged)) > 1))
+        self.shared_bytes = _padded(access.view_bytes) * self.shared
+        #: By row: whether it is in the thread's scratch, and how far into its vertex's share.
+        self.private = (staged & ~self.shared)[access.view]
+        self.offset = np.zeros(len(access.view), np.int64)
+
+
+def _padded(nbytes: Ints) -> Ints:
+    return np.where(nbytes < CACHE_LINE, round_up(nbytes, 8), round_up(nbytes, CACHE_LINE))
+
+
+def _weights(group: Group) -> Ints:
+    weight = np.full(len(group), _VERTEX_WEIGHT)
+    for access in group.fields.values():
+        weight += totals(access.vertex, access.touched_bytes, len(group))
+    return weight
+
+
+def _lay_out_scratch(
+    group: Group, fields: dict[str, _Field], cuts: Ints, phases: Phases
+) -> tuple[Ints, dict[str, Ints], Ints]:
+    """The chunks, cut further to fit the scratch; every field's addresses; and where each vertex's scratch starts."""
+    everyone = np.arange(len(group))
+    wants = {name: (f.access.vertex, _padded(f.access.view_bytes)[f.access.view] * f.private) for name, f in fields.items()}
+    for field in group.codelet._connected:
+        if field.name in group.scratch:
+            wants[field.name] = everyone, _padded(group.scratch[field.name].prod(axis=1) * field.required_dtype.itemsize)
+
+    used = np.zeros(len(group), np.int64)
+    offsets = {}
+    for name, (vertex, nbytes) in wants.items():
+        own = totals(vertex, nbytes, len(group))
+        offsets[name] = used[vertex] + starts_of(nbytes)[:-1] - starts_of(own)[vertex]
+        used += own
+    before = starts_of(used)
+    cuts = np.union1d(cuts, run_starts(before[:-1] // _SCRATCH_BYTES))
+    phases.scratch_bytes = max(phases.scratch_bytes, int(np.diff(before[cuts]).max()))
+    start = ~(before[:-1] - np.repeat(before[cuts[:-1]], np.diff(cuts)))
+
+    addresses = {name: moved(start[vertex], offsets[name]) for name, (vertex, _) in wants.items()}
+    for name, planned in fields.items():
+        planned.offset = offsets[name]
+        addresses[name] = np.where(planned.private, addresses[name], planned.address[planned.access.view])
+    return cuts, addresses, start
+
+
+def _private_copies(fields: dict[str, _Field], scratch: Ints, cuts: Ints, variables: Ints, *, gather: bool) -> list[Call]:
+    parts = []
+    for field in fields.values():
+        access = field.access
+        if (access.reads if gather else access.writes) and field.private.any():
+            row_of_view = np.full(len(access.shape), -1)
+            row_of_view[access.view[field.private]] = np.flatnonzero(field.private)
+            boxes = access.boxes.where(row_of_view[access.boxes.item] >= 0)
+            row = row_of_view[boxes.item]
+            parts.append(replace(boxes, item=access.vertex[row], position=boxes.position + field.offset[row]))
+    if not parts:
+        return []
+    table = CopyTable.of(Boxes.concatenate(parts), variables, scratch, gather=gather)
+    return [Call(table.kernel, table.rows, np.searchsorted(table.item, cuts))]

@@ -1,0 +1,206 @@
+"""Threads that share a phase's chunks.
+
+One thread, the leader, walks the program. For a phase worth sharing it deals the chunks into a queue for each thread,
+works through its own, steals from the others, and waits until all are done. It never waits for a helper to arrive, so
+a helper that is asleep, descheduled or lost in a `fork` costs speed and nothing else.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from graphflow.buffers import address_of, aligned_zeros
+from graphflow.codelet.pointers import (
+    BASE,
+    EXCEPTION,
+    ROW,
+    STATUS,
+    WORD,
+    acquire,
+    call_kernel,
+    compare_exchange,
+    fetch_add,
+    nanoseconds,
+    peek,
+    poke,
+    release,
+    sleep,
+    spin,
+)
+from graphflow.runtime.kernels import entry
+
+# A chunk is up to three kernel calls of four words each: gather, run and scatter. BASE_AT is the address of the word
+# that its relative addresses count from, or 0 for the thread's scratch. The rest records a failure.
+CALLS, BASE_AT, FAILED_ROW, FAILED_STATUS, FAILED_EXCEPTION, CHUNK_WORDS = 3, 12, 13, 14, 15, 16
+# A phase is how long it last took one thread, how often it has run, and where each thread's chunks start and end.
+NANOSECONDS, RUNS, CUTS = 0, 1, 2
+# The team's words. Those that different threads write lie two cache lines apart.
+THREADS, CHUNKS, STATE, HELPERS, FAILED, DONE, _MEMBERS = 0, 1, 2, 3, 4, 16, 32
+# A member's words. Its queue is `end << 32 | next`.
+QUEUE, FRAME, SCRATCH, _MEMBER_WORDS = 0, 16, 24, 32
+IDLE, RUNNING, CLOSED = 0, 1, 2
+
+#: A phase that takes one thread less than this is not shared, and is timed only now and then.
+SHARE_ABOVE_NANOSECONDS = 3000
+#: Waiting spins this often before it sleeps. A thread that only spins starves others on a busy machine.
+_SPINS, _SLEEP_MICROSECONDS = 20_000, 50
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Team:
+    """Helpers start when a phase wants them, and end by themselves about a millisecond after the last run."""
+
+    def __init__(self, threads: int, chunks: int, scratch_bytes: int) -> None:
+        self.words = aligned_zeros(WORD * (_MEMBERS + threads * _MEMBER_WORDS)).view(np.int64)
+        self.words[THREADS], self.words[CHUNKS] = threads, chunks
+        self.address = address_of(self.words)
+        self._scratch = [aligned_zeros(scratch_bytes) for _ in range(threads)]
+        self.words[_MEMBERS + SCRATCH :: _MEMBER_WORDS] = [address_of(scratch) for scratch in self._scratch]
+        self._forget_helpers()
+
+    def prepare(self) -> None:
+        """Compiles the helpers' loop now, so that no run has to."""
+        entry(_help)
+
+    def begin(self) -> None:
+        if self._process != os.getpid():
+            self._forget_helpers()
+        with self._lock:
+            self.words[STATE], self.words[FAILED] = RUNNING, 0
+
+    def end(self) -> None:
+        self.words[STATE] = IDLE
+
+    def start_helpers(self) -> None:
+        native = entry(_help)
+        with self._lock:
+            for member in range(1, self.words[THREADS]):
+                if member not in self._helpers:
+                    thread = threading.Thread(target=self._serve, args=(native, member), name=f"graphflow-{member}")
+                    try:
+                        thread.start()
+                    except RuntimeError:
+                        # The system has no more threads to give, and the leader can do without.
+                        break
+                    self._helpers[member] = thread
+                    self._started = [*(t for t in self._started if t.is_alive()), thread]
+            self.words[HELPERS] = 1
+
+    def close(self) -> None:
+        self.words[STATE] = CLOSED
+        for thread in self._started if self._process == os.getpid() else ():
+            thread.join()
+
+    def _forget_helpers(self) -> None:
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._helpers: dict[int, threading.Thread] = {}
+        self._started: list[threading.Thread] = []
+        self.words[HELPERS] = 0
+
+    def _serve(self, native: Callable[[int, int], None], member: int) -> None:
+        while True:
+            native(self.address, member)
+            with self._lock:
+                if self.words[STATE] != RUNNING:
+                    del self._helpers[member]
+                    self.words[HELPERS] = 0
+                    return
+
+
+def wants_sharing(team: int, phase: int) -> bool:
+    threads = peek(team, THREADS)
+    several = peek(phase, CUTS + threads) - peek(phase, CUTS) > 1
+    return threads > 1 and several and peek(phase, NANOSECONDS) >= SHARE_ABOVE_NANOSECONDS
+
+
+def run_phase(team: int, phase: int, share: bool) -> int:
+    """Runs a phase as the leader. Returns the time if it looked at the clock, and otherwise 0."""
+    threads = peek(team, THREADS)
+    first, end = peek(phase, CUTS), peek(phase, CUTS + threads)
+    runs = peek(phase, RUNS) + 1
+    poke(phase, RUNS, runs)
+    timed = peek(phase, NANOSECONDS) >= SHARE_ABOVE_NANOSECONDS or runs % 16 == 0
+    started = nanoseconds() if timed else 0
+    taken = end - first
+    if share:
+        poke(team, DONE, 0)
+        for member in range(threads - 1, -1, -1):
+            release(_member(team, member), QUEUE, peek(phase, CUTS + member + 1) << 32 | peek(phase, CUTS + member))
+        taken = _work(team, 0)
+    else:
+        for chunk in range(first, end):
+            _run_chunk(team, _member(team, 0), chunk)
+    if not timed:
+        return 0
+    now = nanoseconds()
+    if taken:
+        poke(phase, NANOSECONDS, (now - started) * (end - first) // taken)
+    waits = 0
+    while share and acquire(team, DONE) < end - first - taken:
+        waits += 1
+        _wait(waits)
+    return now
+
+
+def _help(team: int, member: int) -> None:
+    waits = 0
+    while True:
+        queue = acquire(_member(team, member), QUEUE)
+        if queue & 0xFFFFFFFF < queue >> 32:
+            taken = _work(team, member)
+            if taken:
+                fetch_add(team, DONE, taken)
+            waits = 0
+            continue
+        state = acquire(team, STATE)
+        waits += 1
+        if state == CLOSED or (state == IDLE and waits >= _SPINS):
+            return
+        _wait(waits)
+
+
+def _wait(waits: int) -> None:
+    if waits < _SPINS:
+        spin()
+    else:
+        sleep(_SLEEP_MICROSECONDS)
+
+
+def _work(team: int, member: int) -> int:
+    """Takes chunks from the front of the member's own queue and the back of the others'. Returns how many."""
+    threads, taken = peek(team, THREADS), 0
+    for turn in range(threads):
+        victim = _member(team, (member + turn) % threads)
+        while True:
+            queue = acquire(victim, QUEUE)
+            front, back = queue & 0xFFFFFFFF, (queue >> 32) - 1
+            if front > back:
+                break
+            if compare_exchange(victim, QUEUE, queue, queue - (1 << 32) if turn else queue + 1) == queue:
+                _run_chunk(team, _member(team, member), back if turn else front)
+                taken += 1
+    return taken
+
+
+def _run_chunk(team: int, member: int, index: int) -> None:
+    chunk, frame = peek(team, CHUNKS) + index * CHUNK_WORDS * WORD, member + FRAME * WORD
+    poke(frame, BASE, peek(peek(chunk, BASE_AT), 0) if peek(chunk, BASE_AT) else peek(member, SCRATCH))
+    for call in range(0, 4 * CALLS, 4):
+        kernel = peek(chunk, call)
+        if kernel and call_kernel(kernel, peek(chunk, call + 1), peek(chunk, call + 2), peek(chunk, call + 3), frame):
+            poke(chunk, FAILED_ROW, peek(frame, ROW))
+            poke(chunk, FAILED_STATUS, peek(frame, STATUS))
+            poke(chunk, FAILED_EXCEPTION, peek(frame, EXCEPTION))
+            release(team, FAILED, 1)
+            break
+
+
+def _member(team: int, member: int) -> int:
+    return team + (_MEMBERS + member * _MEMBER_WORDS) * WORD

@@ -1,0 +1,36 @@
+"""The table that a runner walks. `codelet/runner.py` describes a row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from graphflow.codelet.fields import Kind
+from graphflow.codelet.pointers import WORD
+from graphflow.compiler.schedule import Group
+from graphflow.regions.arrays import Array, Ints
+
+
+def vertex_table(group: Group, addresses: Mapping[str, Ints], results: int, keep: Callable[[Array], int]) -> Ints:
+    """`addresses` has one for each row of a tensor field, and for each vertex of a scratch field. `results` is the
+    address of the step's returned cycles. `keep` must keep an array alive and give its address."""
+    columns: list[Array] = [np.zeros((len(group), 0), np.int64)]
+    for field in group.codelet._connected:
+        if field.kind is Kind.STATE:
+            values = group.state[field.name]
+            columns.append(values.view(f"i{values.itemsize}").astype(np.int64))
+        elif field.kind is Kind.SCRATCH:
+            columns += [addresses[field.name], group.scratch[field.name]]
+        else:
+            access = group.fields[field.name]
+            arrays = np.column_stack([addresses[field.name], access.shape[access.view]])
+            if field.jagged:
+                arrays = np.ascontiguousarray(arrays)
+                first = np.searchsorted(access.vertex, np.arange(len(group) + 1))
+                columns += [keep(arrays) + first[:-1] * WORD * arrays.shape[1], np.diff(first)]
+            else:
+                columns.append(arrays)
+    if group.codelet._returns_cycles:
+        columns.append(results + WORD * group.number)
+    return np.ascontiguousarray(np.column_stack(columns))
