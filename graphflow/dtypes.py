@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from graphflow.errors import GraphError
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-HALVES = (np.dtype(np.float16), BFLOAT16)
-FLOATS = (*HALVES, np.dtype(np.float32), np.dtype(np.float64))
-INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+_INTEGERS = [f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)]
 # Keyed by themselves, so that aliases such as longlong resolve to one object.
-_SUPPORTED = {dtype: dtype for dtype in (np.dtype(bool), *INTEGERS, *FLOATS)}
+_NUMPY_DTYPES = {dtype: dtype for dtype in map(np.dtype, ["?", "f2", "f4", "f8", *_INTEGERS])}
 
 
 def as_dtype(dtype: Any) -> np.dtype:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        # Importing it can take a second, so only programs that use it pay.
+        import ml_dtypes
+
+        dtype = ml_dtypes.bfloat16
     try:
         if dtype is not None:
-            return _SUPPORTED[np.dtype(dtype)]
+            found = np.dtype(dtype)
+            return found if is_bfloat16(found) else _NUMPY_DTYPES[found]
     except (TypeError, ValueError, KeyError):
         pass
     raise GraphError(
@@ -29,9 +31,21 @@ def as_dtype(dtype: Any) -> np.dtype:
     )
 
 
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def is_half(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
 def widened(dtype: np.dtype) -> np.dtype:
     """The type that an element has once it is loaded."""
-    return np.dtype(np.float32) if dtype in HALVES else dtype
+    return np.dtype(np.float32) if is_half(dtype) else dtype
 
 
 def cast_within_kind(values: ArrayLike, dtype: np.dtype, what: str) -> NDArray[Any]:
@@ -42,11 +56,11 @@ def cast_within_kind(values: ArrayLike, dtype: np.dtype, what: str) -> NDArray[A
         raise GraphError(f"{what} is not a rectangular array: {error}") from None
     if array.dtype == dtype or not array.size:
         return array.astype(dtype, copy=False)
-    kind = "f" if array.dtype == BFLOAT16 else array.dtype.kind
-    if kind not in ("biuf" if dtype in FLOATS else "biu"):
+    kind = "f" if is_float(array.dtype) else array.dtype.kind
+    if kind not in ("biuf" if is_float(dtype) else "biu"):
         given = f"{array.dtype} values" if kind != "O" else f"a {type(values).__name__}"
         raise GraphError(f"{what} takes {dtype} values, and got {given}. Convert them first if that is what you mean.")
-    if dtype not in FLOATS and kind != "b":
+    if not is_float(dtype) and kind != "b":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         for value in (int(array.min()), int(array.max())):
             if not low <= value <= high:

@@ -7,6 +7,7 @@ registers, so every load widens and every store rounds, in plain subscripts and 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from numba.core.typeconv import Conversion
 from numba.np.numpy_support import from_dtype
 
 from graphflow.codelet.host_cpu import describe_host, has_feature
-from graphflow.dtypes import BFLOAT16
+from graphflow.dtypes import is_half
 
 I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
@@ -52,7 +53,7 @@ class Half(types.Float):
 
 
 def element_type(dtype: np.dtype) -> Any:
-    return Half(dtype.name) if dtype in (np.float16, BFLOAT16) else from_dtype(dtype)
+    return Half(dtype.name) if is_half(dtype) else from_dtype(dtype)
 
 
 def loaded_type(element: Any) -> Any:
@@ -127,7 +128,11 @@ class HalfModel(models.PrimitiveModel):
         return widen(builder, self.fe_type, value)
 
 
-def _rounder(half: Half) -> Any:
+@cache
+def rounder(storage: str) -> Any:
+    """What `np.float16(x)` means in a codelet: the float32 that storing `x` and loading it again would give."""
+    half = Half(storage)
+
     def to_half(typing_context: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return widen(builder, half, narrow(builder, half, args[0]))
@@ -135,10 +140,6 @@ def _rounder(half: Half) -> Any:
         return types.float32(types.float32), generate
 
     return intrinsic(to_half)
-
-
-#: In a codelet, `np.float16(x)` is the float32 that storing `x` and loading it again would give.
-ROUNDERS = {np.float16: _rounder(Half("float16")), BFLOAT16.type: _rounder(Half("bfloat16"))}
 
 
 def _constants(like: Any, scalar: Any) -> Callable[[float], Any]:

@@ -143,11 +143,11 @@ class _Builder:
         return dispatcher
 
     def _substitute(self, value: Any) -> Any:
-        from graphflow.codelet.half import ROUNDERS
+        from graphflow.codelet.half import rounder
         from graphflow.codelet.simd_native import INTRINSICS
 
-        if isinstance(value, type):
-            return ROUNDERS.get(value)
+        if isinstance(value, type) and issubclass(value, np.generic) and value.__name__ in ("float16", "bfloat16"):
+            return rounder(value.__name__)
         if not isinstance(value, FunctionType):
             return None
         if value in INTRINSICS:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphflow.codelet.fields import Field, Kind
-from graphflow.dtypes import HALVES, cast_within_kind, widened
+from graphflow.dtypes import cast_within_kind, is_half, widened
 from graphflow.errors import CodeletError
 from graphflow.regions.arrays import Array
 
@@ -18,7 +18,7 @@ class HalfArray(np.ndarray):
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
-        return np.float32(item) if isinstance(item, np.generic) and self.dtype in HALVES else item
+        return np.float32(item) if isinstance(item, np.generic) and is_half(self.dtype) else item
 
     def __setitem__(self, index: Any, value: Any) -> None:
         with np.errstate(over="ignore"):
@@ -55,7 +55,7 @@ def _array(field: Field, value: Any, what: str) -> Array:
     if not isinstance(value, np.ndarray) or (field.dtype is not None and value.dtype != field.dtype):
         found = f"a {value.dtype} array" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
         raise CodeletError(f"{what} is declared {field!r}, and got {found}.")
-    array = np.atleast_1d(value).view(HalfArray if value.dtype in HALVES and type(value) is np.ndarray else type(value))
+    array = np.atleast_1d(value).view(HalfArray if is_half(value.dtype) and type(value) is np.ndarray else type(value))
     if field.kind is Kind.INPUT:
         array.flags.writeable = False
     return array

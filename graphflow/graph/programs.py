@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphflow.dtypes import FLOATS
+from graphflow.dtypes import is_float
 from graphflow.errors import GraphError
 from graphflow.graph.streams import Channel, InputStream, OutputStream, RemoteBuffer, RemoteRow
 from graphflow.graph.tensor import Tensor, view_of
@@ -146,7 +146,7 @@ def _one_element(tensor: Tensor, what: str, *, whole: bool = False) -> Tensor:
     view_of(tensor, what)
     if tensor.size != 1:
         raise GraphError(f"{what} must have one element, and {tensor!r} has {tensor.size:,}.")
-    if whole and tensor.dtype in FLOATS:
+    if whole and is_float(tensor.dtype):
         raise GraphError(f"{what} must be an integer, and {tensor!r} is not.")
     return tensor
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphflow.dtypes import INTEGERS
 from graphflow.errors import GraphError, GraphIndexError
 from graphflow.graph.strided import Shape
 from graphflow.graph.tensor import Tensor
@@ -52,7 +51,7 @@ class RemoteBuffer(Channel):
 
     def __getitem__(self, row: int | Tensor) -> RemoteRow:
         if isinstance(row, Tensor):
-            if row.size != 1 or row.dtype not in INTEGERS:
+            if row.size != 1 or row.dtype.kind not in "iu":
                 raise GraphError(f"A row of {self} is chosen by a tensor of one integer, not by {row!r}.")
             return RemoteRow(self, row)
         if not isinstance(row, int | np.integer) or not -self.rows <= row < self.rows:

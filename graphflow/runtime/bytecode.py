@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphflow.compiler.schedule import Block, Branch, Control, Loop, Node, Parallel, Run, While
-from graphflow.dtypes import FLOATS
+from graphflow.dtypes import is_float
 from graphflow.regions.arrays import Ints, ints
 from graphflow.runtime import interpreter as op
 
@@ -23,7 +23,7 @@ class Bytecode(NamedTuple):
 
 def decode(dtype: np.dtype) -> Instruction:
     """Turns the bytes of one element into an integer. A float loses its sign, so that -0.0 is zero."""
-    spare = 64 - 8 * dtype.itemsize + (dtype in FLOATS)
+    spare = 64 - 8 * dtype.itemsize + is_float(dtype)
     return op.DECODE, spare, int(dtype.kind == "i" or not spare)
 
 

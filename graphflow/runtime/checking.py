@@ -19,7 +19,7 @@ from graphflow.buffers import address_of, aligned_zeros
 from graphflow.codelet.fields import Field, Kind
 from graphflow.codelet.runner import runner_address
 from graphflow.compiler.schedule import Access, ComputeStep, Group, Schedule
-from graphflow.dtypes import FLOATS
+from graphflow.dtypes import is_float
 from graphflow.errors import CodeletError
 from graphflow.regions.arrays import Array, Ints, Mask, enumerate_counts, ints
 from graphflow.runtime.failures import raised_error, vertex_error
@@ -209,7 +209,7 @@ class _Vertex:
                     f"unwritten, the first at {argument.index(int(untouched.argmax()))}"
                 )
                 raise self._error(fault, remedy="Write every element, or declare the field InOut to keep the old values.")
-            if self.stepper.check_finite and argument.dtype in FLOATS:
+            if self.stepper.check_finite and is_float(argument.dtype):
                 self._check_finite(argument, elements)
             argument.data[:] = elements.view(np.uint8)
             if argument.undefined is not None:
@@ -294,7 +294,7 @@ class _Vertex:
             bad &= elements != argument.lay(0).view(elements.dtype)
         if not bad.any():
             return
-        sources = [a.name for a in self.arguments if a.field.reads and a.dtype in FLOATS and not np.isfinite(a.lay(0).view(a.dtype)).all()]
+        sources = [a.name for a in self.arguments if a.field.reads and is_float(a.dtype) and not np.isfinite(a.lay(0).view(a.dtype)).all()]
         cause = f"Field {sources[0]} already held one." if sources else "All that it read was finite."
         found = self._replay([], finite=argument)
         fault = f"wrote {values[bad.argmax()]} to field {argument.name} at {argument.index(int(bad.argmax()))}"

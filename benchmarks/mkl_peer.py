@@ -1,0 +1,55 @@
+"""MKL's inspector-executor sparse mat-vec, called from a native loop so that Python costs it nothing."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from importlib.metadata import files
+from typing import Any
+
+import numba
+import numpy as np
+
+# Idle OpenMP threads spin for 200 ms by default, which would slow whoever is timed next.
+os.environ.setdefault("KMP_BLOCKTIME", "10")
+
+_NON_TRANSPOSE, _GENERAL, _LOWER, _NON_UNIT = 10, 20, 40, 50
+# struct matrix_descr is three ints. The System V ABI passes it in two registers, as it would these two integers.
+_DESCRIPTION = (_GENERAL | _LOWER << 32, _NON_UNIT)
+
+_mkl = ctypes.CDLL(str(next(f for f in files("mkl") or () if f.name.startswith("libmkl_rt.so")).locate()))
+_int, _long, _pointer = ctypes.c_int, ctypes.c_int64, ctypes.c_void_p
+_multiply = _mkl.mkl_sparse_s_mv
+_multiply.argtypes = [_int, ctypes.c_float, _long, _long, _long, _long, ctypes.c_float, _long]
+_multiply.restype = _int
+
+
+@numba.njit(nogil=True)
+def _rounds(handle: int, x: int, y: int, rounds: int) -> int:
+    status = 0
+    for _ in range(rounds):
+        status |= _multiply(_NON_TRANSPOSE, 1.0, handle, _DESCRIPTION[0], _DESCRIPTION[1], x, 0.0, y)
+        x, y = y, x
+    return status
+
+
+class MklMatrix:
+    def __init__(self, matrix: Any, threads: int) -> None:
+        _mkl.MKL_Set_Num_Threads(threads)
+        self._arrays = starts, columns, values = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
+        self._handle = _pointer()
+        pointers = [_pointer(array.ctypes.data) for array in (starts, starts[1:], columns, values)]
+        _check(_mkl.mkl_sparse_s_create_csr(ctypes.byref(self._handle), 0, *matrix.shape, *pointers))
+        _check(_mkl.mkl_sparse_set_mv_hint(self._handle, _NON_TRANSPOSE, *map(_long, _DESCRIPTION), 1_000_000))
+        _check(_mkl.mkl_sparse_optimize(self._handle))
+        self._x, self._y = np.zeros((2, matrix.shape[0]), np.float32)
+
+    def power(self, x: Any, rounds: int) -> Any:
+        self._x[:] = x
+        _check(_rounds(self._handle.value, self._x.ctypes.data, self._y.ctypes.data, rounds))
+        return self._y if rounds % 2 else self._x
+
+
+def _check(status: int) -> None:
+    if status:
+        raise RuntimeError(f"MKL returned status {status}")

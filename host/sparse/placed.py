@@ -1,0 +1,81 @@
+"""A plan's constants in a graph, and the vertices that multiply by them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.codelets import sparse
+from graphflow.host.sparse.packing import Array
+from graphflow.host.sparse.partitions import Layout
+from graphflow.host.sparse.plan import Plan, Share
+
+
+def add_stored_vector(graph: gf.Graph, layout: Layout, dtype: np.dtype, name: str, temporary: bool = False) -> gf.Tensor:
+    vector = graph.add_variable(dtype, int(layout.cuts[-1]), name, temporary)
+    graph.set_tile_mapping(_parts(vector, layout.cuts), layout.tiles)
+    return vector
+
+
+class PlacedPlan:
+    """Its vectors are in storage order."""
+
+    def __init__(self, graph: gf.Graph, plan: Plan, name: str) -> None:
+        self.rows, self.columns = plan.own.results, plan.columns
+        self._own = _PlacedShare(graph, plan.own, name)
+        self._lent = None
+        if plan.lent:
+            share, self._reduction = plan.lent
+            self._lent = _PlacedShare(graph, share, f"{name}/pieces")
+            runs, cuts, rows, sources = self._reduction
+            self._lists = {
+                field: _add_parts(graph, array, cuts, self.rows.tiles[runs], f"{name}/reduction_{field}")
+                for field, array in (("rows", rows), ("sources", sources))
+            }
+
+    def multiply(
+        self, graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, y: gf.Tensor, name: str, reducer: gf.Codelet
+    ) -> None:
+        step = graph.add_compute_set(name)
+        self._own.add_vertices(graph, step, x, y)
+        program.add(gf.Execute(step))
+        if self._lent is None:
+            return
+        partials = add_stored_vector(graph, self._lent.results, y.dtype, f"{name}/partials", temporary=True)
+        self._lent.add_vertices(graph, step, x, partials)
+        runs, cuts, _, sources = self._reduction
+        step = graph.add_compute_set(f"{name}/reduce")
+        targets = y.slices(self.rows.cuts[runs], self.rows.cuts[runs + 1])
+        wanted = [partials.only(indices) for indices in np.split(sources, cuts[1:-1])]
+        graph.add_vertices(step, reducer, self.rows.tiles[runs], y=targets, partials=wanted, **self._lists)
+        program.add(gf.Execute(step))
+
+
+class _PlacedShare:
+    def __init__(self, graph: gf.Graph, share: Share, name: str) -> None:
+        packed, self.results = share
+        tiles = self.results.tiles
+        self._fields: dict[str, Any] = {
+            "layout": _add_parts(graph, packed.layout, packed.layout_cuts, tiles, f"{name}/layout"),
+            "values": _add_parts(graph, packed.values, packed.value_cuts, tiles, f"{name}/values"),
+            "first_column": packed.first_column,
+            "slices": packed.slices,
+        }
+        self._columns = np.split(packed.columns, packed.column_cuts[1:])[:-1]
+
+    def add_vertices(self, graph: gf.Graph, step: gf.ComputeSet, x: gf.Tensor, y: gf.Tensor) -> None:
+        xs, ys = [x.only(columns) for columns in self._columns], _parts(y, self.results.cuts)
+        graph.add_vertices(step, sparse.spmv, self.results.tiles, x=xs, y=ys, **self._fields)
+
+
+def _parts(tensor: gf.Tensor, cuts: Array) -> Sequence[gf.Tensor]:
+    return tensor.slices(cuts[:-1], cuts[1:])
+
+
+def _add_parts(graph: gf.Graph, array: Array, cuts: Array, tiles: Array, name: str) -> Sequence[gf.Tensor]:
+    parts = _parts(graph.add_constant(array, name), cuts)
+    graph.set_tile_mapping(parts, tiles)
+    return parts
