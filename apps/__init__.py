@@ -1,1 +1,15 @@
-"""The command line, its file readers, and whole applications."""
+"""Whole applications, their command line and its file readers."""
+
+import importlib
+from typing import Any
+
+# Loaded on first use, so that `graphflow --help` does not wait for SciPy.
+_HOMES = {"Settings": "running", "SpmvResult": "spmv", "repeated_spmv": "spmv"}
+
+__all__ = ["Settings", "SpmvResult", "repeated_spmv"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphflow.apps' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"graphflow.apps.{_HOMES[name]}"), name)

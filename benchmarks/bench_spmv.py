@@ -28,13 +28,15 @@ def stochastic(name: str) -> Any:
 def compare(name: str) -> tuple[float, float]:
     matrix = stochastic(name)
     start = np.random.default_rng(1).uniform(1, 2, matrix.shape[0]).astype(np.float32)
-    rounds = 2 * max(5, 100_000_000 // matrix.nnz)
+    rounds = 2 * max(5, 40_000_000 // matrix.nnz)
 
     graph, there_and_back = gf.Graph(), gf.Sequence()
     a = host.SparseMatrix(graph, matrix)
     x = a.add_vector("x")
     host.spmv(graph, there_and_back, a, host.spmv(graph, there_and_back, a, x), out=x)
-    engine = gf.Engine(graph, {"2": there_and_back, str(rounds): gf.Repeat(rounds // 2, there_and_back)}, threads=THREADS)
+    engine = gf.Engine(
+        graph, {"2": there_and_back, str(rounds): gf.Repeat(rounds // 2, there_and_back)}, threads=THREADS
+    )
     mkl = MklMatrix(matrix, THREADS)
 
     def ours(count: int = rounds) -> Any:

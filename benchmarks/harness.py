@@ -32,8 +32,8 @@ def shared_matrix(name: str) -> Path:
     return path
 
 
-def interleaved(contenders: Mapping[str, Callable[[], object]], repeats: int = 9) -> dict[str, float]:
-    """The median seconds of each contender. They take turns, so that noise falls on all alike."""
+def interleaved(contenders: Mapping[str, Callable[[], object]], repeats: int = 15) -> dict[str, float]:
+    """The best seconds of each contender. They take turns, so that each gets the same chances of a quiet machine."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, run in contenders.items():
@@ -41,7 +41,7 @@ def interleaved(contenders: Mapping[str, Callable[[], object]], repeats: int = 9
             started = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return {name: min(times) for name, times in seconds.items()}
 
 
 def geometric_mean(values: Iterable[float]) -> float:

@@ -36,7 +36,11 @@ def _rounds(handle: int, x: int, y: int, rounds: int) -> int:
 class MklMatrix:
     def __init__(self, matrix: Any, threads: int) -> None:
         _mkl.MKL_Set_Num_Threads(threads)
-        self._arrays = starts, columns, values = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
+        self._arrays = starts, columns, values = (
+            matrix.indptr.astype(np.int32),
+            matrix.indices.astype(np.int32),
+            matrix.data,
+        )
         self._handle = _pointer()
         pointers = [_pointer(array.ctypes.data) for array in (starts, starts[1:], columns, values)]
         _check(_mkl.mkl_sparse_s_create_csr(ctypes.byref(self._handle), 0, *matrix.shape, *pointers))

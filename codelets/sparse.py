@@ -1,16 +1,15 @@
 """Sparse matrix times vector, and the reduction of rows that several tiles share.
 
-A tile's rows are stored as *slices* of `LANES` rows. A slice is a list of *terms*, each a vector of values with the
-columns that they multiply:
+A tile's entries are stored as *terms* of `LANES` values each. A *slice* is `LANES` consecutive rows. `layout` gives
+each term's rows and columns, in three sections:
 
-    layout: kind, n, m,   n first columns,   m × LANES columns        (for each slice)
-    values:               n × LANES values,  m × LANES values
+1. `gathered` terms `row, c0 … c7`: lane i is at (row + i, ci). The terms of a slice are consecutive.
+2. `slices` lists `row, kind, n, c0 … cn-1`, of terms that need one load from x: lane i of term j is at
+   (row + i, cj) in a BLOCK, and otherwise at (row + i, cj + i). With CONTINUES, the slice has gathered terms too.
+3. `tails`, terms `row, c0 … c7` for what a long row has left: lane i is at (row, ci).
 
-The first n terms need one column each, and one load from x: a DIAGONAL slice reads x[c], x[c + 1] and so on, and a
-BLOCK slice reads x[c] in every lane. The other m terms gather a column for each lane. A row much longer than its
-neighbours spills into a tail: a slice whose lanes all belong to that row, of kind TAIL plus the row's lane.
-
-A lane with no entry holds -0.0, which no stored value does.
+Sections 1 and 3 are each one loop for the whole tile, so uneven rows cost no mispredicted branches. Every slice is in
+section 1 or 2. A lane with no entry holds -0.0, which no stored value does.
 """
 
 import math
@@ -22,85 +21,100 @@ import graphflow as gf
 from graphflow import InOut, Input, Output, simd
 
 LANES = 8
-DIAGONAL, BLOCK, TAIL = 0, 1, 2
-HEADER = 3
+BLOCK, CONTINUES = 1, 2
+HEADER, TERM = 3, 1 + LANES
 
-# Worker cycles. A pair of float32 lanes takes 3 cycles when x is loaded for it, as a tuned multiply does, and 2 when x
-# is already in a register; 3 stands for both. A gathered lane loads an index, an x and half a pair of values.
-_START, _SLICE, _PAIR, _GATHERED_LANE = 29, 12, 3, 3
+# Worker cycles. A vector of values takes 3, as in a tuned multiply. A gathered lane loads an index and an x, and shares
+# the rest with its neighbour.
+_START, _SLICE, _VECTOR, _GATHERED_LANE = 29, 12, 3, 3
 
 
-def _spmv_cycles(layout: Any, values: Any, slices: int, target: gf.Target) -> int:
+def _spmv_cycles(values: Any, gathered: int, slices: int, tails: int, target: gf.Target) -> int:
     """The tile's workers take equal shares of the terms."""
-    terms = values.size // LANES
-    gathered = (layout.size - HEADER * slices - terms) // (LANES - 1)
+    simple = values.size // LANES - gathered - tails
     vectors = -(-LANES * values.itemsize // target.vector_bytes)
-    work = _SLICE * slices + (terms - gathered) * (1 + _PAIR * vectors) + gathered * _GATHERED_LANE * LANES
+    work = _SLICE * slices + simple * (1 + _VECTOR * vectors) + (gathered + tails) * (1 + _GATHERED_LANE * LANES)
     return _START + -(-work // target.workers)
 
 
-def _multiply_plainly(layout: Any, values: Any, x: Any, y: Any) -> None:
+def _multiply_plainly(layout: Any, values: Any, x: Any, y: Any, gathered: Any, slices: Any) -> None:
     """What the format means, an entry at a time."""
-    y[:] = 0
-    at, value, row = 0, 0, -LANES
+    for row in range(y.size):
+        y[row] = 0
+    at, term, started = 0, 0, 0
     while at < layout.size:
-        kind, simple, gathered = np.int64(layout[at]), np.int64(layout[at + 1]), np.int64(layout[at + 2])
-        at += HEADER
-        row += LANES * (kind < TAIL)
-        for term in range(simple + gathered):
-            for lane in range(LANES):
-                a = values[value + lane]
-                if a != 0 or math.copysign(1, a) > 0:
-                    column = np.int64(layout[at]) + lane * (kind != BLOCK) if term < simple else np.int64(layout[at + lane])
-                    y[row + (lane if kind < TAIL else kind - TAIL)] += a * x[column]
-            at += 1 if term < simple else LANES
-            value += LANES
+        row, in_slice = _word(layout, at), term >= gathered and started < slices
+        kind, terms = (_word(layout, at + 1), _word(layout, at + 2)) if in_slice else (0, 1)
+        down = in_slice or term < gathered
+        for j in range(terms):
+            for i in range(LANES):
+                value = values[(term + j) * LANES + i]
+                if value != 0 or math.copysign(1, value) > 0:
+                    column = _word(layout, at + HEADER + j if in_slice else at + 1 + i)
+                    y[row + i * down] += value * x[column + i * (in_slice and not kind & BLOCK)]
+        at, term, started = at + (HEADER + terms if in_slice else TERM), term + terms, started + in_slice
 
 
-@gf.codelet(cycles=_spmv_cycles)
-def spmv(layout: Input, values: Input, x: Input, y: Output, first_column: int, slices: int, worker: gf.Worker) -> None:
+@gf.codelet(cycles=_spmv_cycles, supervisor=True)
+def spmv(
+    layout: Input,
+    values: Input,
+    x: Input,
+    y: Output,
+    first_column: np.uint32,
+    gathered: np.uint32,
+    slices: np.uint32,
+    tails: np.uint32,
+) -> None:
     """y[rows] = A[rows, columns] · x[columns]. The layout's columns count from `first_column`."""
-    # On a tile the workers would share the terms. The host gains nothing by taking turns, so one does them all.
-    if worker.id:
-        return
     near = x[first_column:]
-    zero = simd.zeros(values, LANES)
-    poisoned = zero != zero
-    at, value, row = 0, 0, -LANES
+    total = everything = zero = simd.zeros(values, LANES)
+    at, value, previous = 0, 0, -1
+
+    for _ in range(gathered):
+        row = _word(layout, at)
+        carried = simd.where(simd.splat(row == previous, LANES), total, zero)
+        total = simd.fma(simd.load(values, value, LANES), simd.gather(near, layout, at + 1, LANES), carried)
+        simd.store(y, row, total)
+        everything += total
+        at, value, previous = at + TERM, value + LANES, row
+
     for _ in range(slices):
-        header = layout[at : at + HEADER]
-        kind, simple, gathered = np.int64(header[0]), np.int64(header[1]), np.int64(header[2])
+        row, kind, end = _word(layout, at), _word(layout, at + 1), at + HEADER + _word(layout, at + 2)
         at += HEADER
-        total, other = zero, zero
-        end = at + simple
-        if kind == BLOCK:
+        total, other = simd.load(y, row, LANES) if kind & CONTINUES else zero, zero
+        # The two sums take turns, so that each multiply-add need not wait for the one before.
+        if kind & BLOCK:
             while at < end:
-                x_c = simd.splat(near[layout[np.uint64(at)]], LANES)
-                # The two sums take turns, so that each multiply-add need not wait for the one before.
-                total, other = other, simd.fma(simd.load(values, value, LANES), x_c, total)
+                lanes = simd.splat(near[layout[np.uint64(at)]], LANES)
+                total, other = other, simd.fma(simd.load(values, value, LANES), lanes, total)
                 at, value = at + 1, value + LANES
         else:
             while at < end:
-                x_c = simd.load(near, layout[np.uint64(at)], LANES)
-                total, other = other, simd.fma(simd.load(values, value, LANES), x_c, total)
+                lanes = simd.load(near, _word(layout, at), LANES)
+                total, other = other, simd.fma(simd.load(values, value, LANES), lanes, total)
                 at, value = at + 1, value + LANES
         total += other
-        end += gathered * LANES
-        while at < end:
-            total = simd.fma(simd.load(values, value, LANES), simd.gather(near, layout, at, LANES), total)
-            at, value = at + LANES, value + LANES
-        poisoned |= total != total
-        if kind >= TAIL:
-            y[np.uint64(row + kind - TAIL)] += simd.sum(total)
-            continue
-        row += LANES
+        everything += total
         if row + LANES <= y.size:
             simd.store(y, row, total)
         else:
             simd.store_first(y, row, y.size - row, total)
-    # Padding times an infinity is NaN. That is rare, so it is cheaper to start again than to mask every term.
-    if simd.any(poisoned):
-        _multiply_plainly(layout, values, near, y)
+
+    for _ in range(tails):
+        products = simd.load(values, value, LANES) * simd.gather(near, layout, at + 1, LANES)
+        y[layout[np.uint64(at)]] += simd.sum(products)
+        everything += products
+        at, value = at + TERM, value + LANES
+
+    # An empty lane times an infinity is NaN. That is rare, so starting again costs less than masking every term.
+    if simd.any(everything != everything):
+        _multiply_plainly(layout, values, near, y, gathered, slices)
+
+
+def _word(layout: Any, at: int) -> Any:
+    # An unsigned index spares the test for a negative one.
+    return np.int64(layout[np.uint64(at)])
 
 
 @gf.codelet(cycles=lambda rows: 10 + 6 * rows.size)
@@ -111,7 +125,9 @@ def add_partials_plainly(y: InOut, partials: Input, rows: Input[np.uint32], sour
 
 
 @gf.codelet(cycles=lambda rows, target: _START + 4 * -(-rows.size // target.workers))
-def add_partials(y: InOut, partials: Input, rows: Input[np.uint32], sources: Input[np.uint32], worker: gf.Worker) -> None:
+def add_partials(
+    y: InOut, partials: Input, rows: Input[np.uint32], sources: Input[np.uint32], worker: gf.Worker
+) -> None:
     """The same for ascending rows. Each worker takes the rows that start in its share, and sums each in a register."""
     i, end = rows.size * worker.id // worker.count, rows.size * (worker.id + 1) // worker.count
     while 0 < i < end and rows[i] == rows[i - 1]:

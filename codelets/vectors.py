@@ -12,8 +12,8 @@ _LANES = 8
 
 
 def _streaming_cycles(x: Any, target: gf.Target) -> int:
-    """As a tuned elementwise op: 29 cycles to start, and 3 for each vector."""
-    return 29 + 3 * -(-x.nbytes // target.vector_bytes)
+    """As a tuned elementwise op: 29 cycles to start, and 3 for each of a worker's vectors."""
+    return 29 + 3 * -(-x.nbytes // (target.vector_bytes * target.workers))
 
 
 def _dot(x: Any, y: Any) -> float:
@@ -28,13 +28,13 @@ def _dot(x: Any, y: Any) -> float:
     return result
 
 
-@gf.codelet(cycles=_streaming_cycles)
+@gf.codelet(cycles=_streaming_cycles, supervisor=True)
 def dot(x: Input, y: Input, out: Output[np.float64]) -> None:
     """out[1] = x[n] · y[n]."""
     out[0] = _dot(x, y)
 
 
-@gf.codelet(cycles=_streaming_cycles)
+@gf.codelet(cycles=_streaming_cycles, supervisor=True)
 def total(x: Input[np.float64], out: Output[np.float64]) -> None:
     """out[1] = the sum of x[n]."""
     result = 0.0
@@ -43,7 +43,7 @@ def total(x: Input[np.float64], out: Output[np.float64]) -> None:
     out[0] = result
 
 
-@gf.codelet(cycles=_streaming_cycles)
+@gf.codelet(cycles=_streaming_cycles, supervisor=True)
 def norm(x: Input, out: Output[np.float64]) -> None:
     """out[1] = the 2-norm of x[n], even where the squares would overflow or vanish."""
     squares, scale = _dot(x, x), 1.0
@@ -54,7 +54,7 @@ def norm(x: Input, out: Output[np.float64]) -> None:
     out[0] = math.sqrt(squares) / scale
 
 
-@gf.codelet(cycles=_streaming_cycles)
+@gf.codelet(cycles=_streaming_cycles, supervisor=True)
 def divide(x: Input, by: Input[np.float64], out: Output) -> None:
     """out[n] = x[n] / by[1], or x[n] if that is zero."""
     divisor = by[0] if by[0] != 0 else 1.0

@@ -33,7 +33,7 @@ class Costing:
         programs = dict(program) if isinstance(program, Mapping) else {"main": program}
         if not programs or not all(isinstance(name, str) and isinstance(p, Program) for name, p in programs.items()):
             raise GraphError(
-                f"Expected a program, such as gf.Execute(compute_set), or a dict from names to programs, not {program!r}."
+                f"Expected a program, such as gf.Execute(cs), or a dict from names to programs, not {program!r}."
             )
         self.schedule = compile_schedule(graph._contents, programs)
         self.costs = step_costs(self.schedule)
@@ -56,7 +56,9 @@ class Costing:
         records = []
         for step, cost, runs, extra in zip(self.schedule.steps, self.costs, counts, returned, strict=True):
             host = cost.host_in + cost.host_out
-            cycles = Cycles(runs * cost.compute + extra, runs * cost.copy, runs * cost.exchange, runs * cost.sync, runs * host)
+            cycles = Cycles(
+                runs * cost.compute + extra, runs * cost.copy, runs * cost.exchange, runs * cost.sync, runs * host
+            )
             codelets = [group.codelet for group in step.groups] if isinstance(step, ComputeStep) else []
             unestimated = tuple(c.name for c in codelets if c._cycles is None and not c._returns_cycles)
             records.append(StepRecord(step.name, step.source, runs, cycles, runs * cost.exchanged_bytes, unestimated))

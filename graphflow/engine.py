@@ -97,7 +97,9 @@ class Engine:
             self._refuse_in_run("run")
             for stream in self._streams_of(name):
                 if runtime.channels[stream.name].rows is None:
-                    raise GraphError(f"{stream} is not connected. Call engine.connect_stream({stream.name!r}, ...) first.")
+                    raise GraphError(
+                        f"{stream} is not connected. Call engine.connect_stream({stream.name!r}, ...) first."
+                    )
             on_pause = self._reporter(name, runtime.executor, progress) if progress else lambda: None
             try:
                 self._running = True
@@ -130,10 +132,14 @@ class Engine:
         """
         with self._open() as runtime:
             self._refuse_in_run("connect_stream")
-            streams = {key: host for key, host in runtime.channels.items() if not isinstance(host.channel, RemoteBuffer)}
+            streams = {
+                key: host for key, host in runtime.channels.items() if not isinstance(host.channel, RemoteBuffer)
+            }
             key = name.name if isinstance(name, Channel) else name
             if key not in streams:
-                raise GraphError(f"There is no stream {key!r}. The streams are: {', '.join(map(repr, streams)) or 'none'}.")
+                raise GraphError(
+                    f"There is no stream {key!r}. The streams are: {', '.join(map(repr, streams)) or 'none'}."
+                )
             streams[key].connect(peer)
 
     def profile(self) -> Profile:
@@ -157,7 +163,7 @@ class Engine:
     def _start(self, graph: Graph, mode: Mode, threads: int | None, check_finite: bool) -> _Runtime:
         # Imported here because they bring in numba, which building a graph and estimating it do not need.
         from graphflow.runtime.channels import HostChannel
-        from graphflow.runtime.checking import CheckedStepper
+        from graphflow.runtime.checked.stepper import CheckedStepper
         from graphflow.runtime.executor import Executor
         from graphflow.runtime.stepping import Stepper
         from graphflow.runtime.storage import Storage
@@ -168,13 +174,15 @@ class Engine:
         for view, values in graph._contents.initial_values:
             storage.write(view, values)
         channels = {name: HostChannel(channel) for name, channel in graph._contents.channels.items()}
-        stepper = None
+        stepper: Stepper | None = None
         if mode == "checked":
             stepper = CheckedStepper(schedule, storage.address, check_finite)
         elif mode == "python":
             stepper = Stepper(schedule, storage.address)
         self._threads = 1 if stepper else min(int(threads or usable_cores()), usable_cores())
-        return _Runtime(storage, channels, Executor(schedule, storage, channels, self._prices(), self._threads, stepper))
+        return _Runtime(
+            storage, channels, Executor(schedule, storage, channels, self._prices(), self._threads, stepper)
+        )
 
     def _prices(self) -> Prices:
         from graphflow.runtime.executor import Prices

@@ -18,7 +18,12 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def dot(
-    graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, y: gf.Tensor | float, out: gf.Tensor | None = None, name: str = "dot"
+    graph: gf.Graph,
+    program: gf.Sequence,
+    x: gf.Tensor,
+    y: gf.Tensor | float,
+    out: gf.Tensor | None = None,
+    name: str = "dot",
 ) -> gf.Tensor:
     """The sum of `x * y` over every element, as a 0-d float64 tensor. The work is done where `x` lies."""
     check_op("dot", graph, program)
@@ -27,7 +32,9 @@ def dot(
     return _tree(graph, program, tiles, vectors.dot, {"x": xs, "y": ys}, vectors.total, out, name)
 
 
-def norm(graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, out: gf.Tensor | None = None, name: str = "norm") -> gf.Tensor:
+def norm(
+    graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, out: gf.Tensor | None = None, name: str = "norm"
+) -> gf.Tensor:
     """The 2-norm of all the elements, as a 0-d float64 tensor."""
     check_op("norm", graph, program)
     tiles, (xs,) = _pieces(graph, _floats("norm", x))

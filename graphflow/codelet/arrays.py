@@ -64,7 +64,9 @@ class JaggedModel(models.StructModel):
 @register_default(JaggedIterator)
 class JaggedIteratorModel(models.StructModel):
     def __init__(self, manager: Any, iterator: JaggedIterator) -> None:
-        super().__init__(manager, iterator, [("items", iterator.jagged), ("index", types.EphemeralPointer(types.int64))])
+        super().__init__(
+            manager, iterator, [("items", iterator.jagged), ("index", types.EphemeralPointer(types.int64))]
+        )
 
 
 def jagged_at(context: Any, builder: Any, jagged: Jagged, words: Any, base: Any) -> Any:

@@ -136,7 +136,10 @@ class Copier:
 
     def _copy_function(self, function: FunctionType, original: Any) -> Any:
         code = function.__code__
-        scope = {"__name__": function.__module__ or "__main__", "__builtins__": function.__globals__.get("__builtins__")}
+        scope = {
+            "__name__": function.__module__ or "__main__",
+            "__builtins__": function.__globals__.get("__builtins__"),
+        }
         cells = {name: CellType() for name in code.co_freevars}
         copy = FunctionType(code, scope, function.__name__, function.__defaults__, tuple(cells.values()))
         copy.__kwdefaults__ = function.__kwdefaults__

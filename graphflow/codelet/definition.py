@@ -24,7 +24,9 @@ Cycles = float | Callable[..., float] | None
 class Codelet:
     """A function that runs on a tile. Calling it runs it as plain Python on NumPy arrays, as a unit test would."""
 
-    def __init__(self, function: Callable[..., Any], cycles: Cycles, local_names: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], cycles: Cycles, supervisor: bool, local_names: dict[str, Any]
+    ) -> None:
         function = getattr(function, "py_func", function)
         if not isinstance(function, FunctionType):
             raise CodeletError(f"@gf.codelet takes a function, not {function!r}. Give cycles by keyword: cycles=...")
@@ -42,7 +44,9 @@ class Codelet:
         self._fields = tuple(field_of(self.name, name, annotations.get(name)) for name in self._parameters)
         self._connected = tuple(field for field in self._fields if field.kind is not Kind.WORKER)
         self._tensors = tuple(field for field in self._fields if field.is_tensor)
-        self._multi = len(self._connected) < len(self._fields)
+        self._has_worker = len(self._connected) < len(self._fields)
+        #: Whether a vertex has the whole tile to itself.
+        self._multi = self._has_worker or bool(supervisor)
         defaults = {field.name: self._parameters[field.name].default for field in self._connected}
         self._defaults = {name: value for name, value in defaults.items() if value is not inspect.Parameter.empty}
         self._returns_cycles = _may_return_a_value(function)
@@ -87,26 +91,31 @@ class Codelet:
 
 
 @overload
-def codelet(function: Callable[..., Any], /, *, cycles: Cycles = None) -> Codelet: ...
+def codelet(function: Callable[..., Any], /, *, cycles: Cycles = None, supervisor: bool = False) -> Codelet: ...
 @overload
-def codelet(*, cycles: Cycles = None) -> Callable[[Callable[..., Any]], Codelet]: ...
-def codelet(function: Callable[..., Any] | None = None, /, *, cycles: Cycles = None) -> Any:
+def codelet(*, cycles: Cycles = None, supervisor: bool = False) -> Callable[[Callable[..., Any]], Codelet]: ...
+def codelet(function: Callable[..., Any] | None = None, /, *, cycles: Cycles = None, supervisor: bool = False) -> Any:
     """Marks a function that numba can compile as a codelet. Its annotations declare its fields.
 
     `cycles` gives worker cycles: a number, or a function that names the parameters it wants, and `target` if it
     likes. It sees shapes, dtypes and state. Cost that depends on data is the codelet's return value.
+
+    A `supervisor` is called once, and on the model has all the tile's workers, as a multi-vertex does. It suits a
+    kernel that a tile would share among its workers in a way that would only slow the host.
     """
     # Postponed annotations may name the locals of a function that makes codelets.
     local_names = dict(sys._getframe(1).f_locals)
     if function is None:
-        return lambda function: Codelet(function, cycles, local_names)
-    return Codelet(function, cycles, local_names)
+        return lambda function: Codelet(function, cycles, supervisor, local_names)
+    return Codelet(function, cycles, supervisor, local_names)
 
 
 def _may_return_a_value(function: FunctionType) -> bool:
     for before, op in pairwise(dis.get_instructions(function)):
         if op.opname == "RETURN_CONST" and op.argval is not None:
             return True
-        if op.opname == "RETURN_VALUE" and (op.is_jump_target or before.opname != "LOAD_CONST" or before.argval is not None):
+        if op.opname == "RETURN_VALUE" and (
+            op.is_jump_target or before.opname != "LOAD_CONST" or before.argval is not None
+        ):
             return True
     return False

@@ -30,7 +30,9 @@ def compile_error(codelet: Codelet, signature: Signature, error: Exception) -> C
     lines.append(_reason(text) or type(error).__name__)
     typed = [(f, t) for f, t in zip(codelet._connected, signature, strict=True) if f.is_tensor]
     if typed:
-        lines.append("Its fields: " + ", ".join(f"{f.name} is a {t.ndim}-d {t.dtype} {f.kind.value}" for f, t in typed) + ".")
+        lines.append(
+            "Its fields: " + ", ".join(f"{f.name} is a {t.ndim}-d {t.dtype} {f.kind.value}" for f, t in typed) + "."
+        )
     return CodeletError("\n".join(lines))
 
 

@@ -86,7 +86,9 @@ def compare_exchange(typing_context: Any, address: Any, index: Any, old: Any, ne
     """Returns what the word held, which is `old` if it was replaced."""
 
     def generate(_: Any, builder: Any, at: Any, i: Any, expected: Any, value: Any) -> Any:
-        return builder.extract_value(builder.cmpxchg(word_pointer(builder, at, i), expected, value, "acq_rel", "acquire"), 0)
+        return builder.extract_value(
+            builder.cmpxchg(word_pointer(builder, at, i), expected, value, "acq_rel", "acquire"), 0
+        )
 
     return _on_words(4, generate)
 
@@ -144,10 +146,10 @@ def rethrow(typing_context: Any, code: Any, exception: Any) -> Any:
 
     def generate(context: Any, builder: Any, number: Any, address: Any) -> None:
         convention = context.call_conv
-        status = convention._get_return_status(builder, builder.trunc(number, I32), builder.inttoptr(address, excinfo_ptr_t))
+        status = convention._get_return_status(
+            builder, builder.trunc(number, I32), builder.inttoptr(address, excinfo_ptr_t)
+        )
         with builder.if_then(status.is_error):
             convention.return_status_propagate(builder, status)
 
     return _on_words(2, generate)
-
-

@@ -25,7 +25,7 @@ _WORKER = types.NamedUniTuple(types.int64, 2, Worker)
 
 
 def runner_address(codelet: Codelet, signature: Signature, workers: int, *, checked: bool) -> int:
-    workers = workers if codelet._multi else 1
+    workers = workers if codelet._has_worker else 1
     variant = signature, workers, tuple((field.kind.value, field.jagged) for field in codelet._fields)
     try:
         return compile_native(
@@ -72,11 +72,11 @@ def _runner(function: Any, codelet: Codelet, signature: Signature, workers: int)
         )
 
     def generate(context: Any, builder: Any, call: Any, args: Any) -> Any:
-        words, base, worker = args
+        words, base = args
         values = []
         for field, argument_type in zip(codelet._fields, argument_types, strict=True):
             if field.kind is Kind.WORKER:
-                values.append(cgutils.pack_array(builder, [worker, I64(workers)]))
+                values.append(cgutils.pack_array(builder, [I64(0), I64(workers)]))
                 continue
             if field.kind is Kind.STATE:
                 stored = element_type(field_types[field].dtype)
@@ -88,17 +88,28 @@ def _runner(function: Any, codelet: Codelet, signature: Signature, workers: int)
         return context.make_tuple(builder, call.return_type, values)
 
     @intrinsic
-    def arguments(typing_context: Any, row: Any, base: Any, worker: Any) -> Any:
-        return types.Tuple(argument_types)(types.int64, types.int64, types.int64), generate
+    def arguments(typing_context: Any, row: Any, base: Any) -> Any:
+        return types.Tuple(argument_types)(types.int64, types.int64), generate
+
+    @intrinsic
+    def as_worker(typing_context: Any, fields: Any, worker: Any) -> Any:
+        def set_id(context: Any, builder: Any, call: Any, args: Any) -> Any:
+            values, number = args
+            for place, field in enumerate(codelet._fields):
+                if field.kind is Kind.WORKER:
+                    values = builder.insert_value(values, number, (place, 0))
+            return values
+
+        return fields(fields, types.int64), set_id
 
     def runner(table: int, begin: int, end: int, frame: int) -> None:
         base = peek(frame, BASE)
         for vertex in range(begin, end):
             poke(frame, ROW, vertex)
             row = table + vertex * row_bytes
-            slowest = 0
+            fields, slowest = arguments(row, base), 0
             for worker in range(workers):
-                slowest = max(slowest, _cycles(function(*arguments(row, base, worker))))
+                slowest = max(slowest, _cycles(function(*as_worker(fields, worker))))
             if returns_cycles:
                 poke(peek(row, result_word), 0, slowest)
 

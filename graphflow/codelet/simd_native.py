@@ -121,7 +121,9 @@ def _vector_pointer(context: Any, builder: Any, array: Any, lanes: int, *where: 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> tuple[Any, Any]:
     """`count` limited to the lanes that there are, and a mask of that many."""
     count = extreme(">")(builder, types.int64, extreme("<")(builder, types.int64, count, I64(lanes)), I64(0))
-    return count, builder.icmp_signed("<", lane_numbers(range(lanes)), broadcast(builder, builder.trunc(count, I32), lanes))
+    return count, builder.icmp_signed(
+        "<", lane_numbers(range(lanes)), broadcast(builder, builder.trunc(count, I32), lanes)
+    )
 
 
 def _masked(builder: Any, name: str, stored: Any, result: Any, before: list[Any], after: list[Any]) -> Any:
@@ -187,8 +189,14 @@ def _gather(array: Any, indices: Any, index: Any, lanes: Any) -> Definition:
         # Scalar loads: the gather instruction is no faster on any current x86, and much slower on many.
         first = _element(context, builder, indices, picks, at, I64(vector.lanes))
         stored = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), vector.lanes), None)
+        # Loads are the bottleneck, so narrow indices are loaded two at a time.
+        bits = indices.dtype.bitwidth
+        together = min(2 if bits <= 32 else 1, vector.lanes)
         for lane in range(vector.lanes):
-            pick = context.cast(builder, builder.load(builder.gep(first, [I64(lane)])), indices.dtype, types.int64)
+            group = builder.gep(first, [I64(lane - lane % together)])
+            word = builder.load(builder.bitcast(group, ir.IntType(bits * together).as_pointer()), align=1)
+            pick = builder.trunc(builder.lshr(word, word.type(bits * (lane % together))), ir.IntType(bits))
+            pick = context.cast(builder, pick, indices.dtype, types.int64)
             element = builder.load(_element(context, builder, array, values, pick, I64(1)))
             stored = builder.insert_element(stored, element, I32(lane))
         return _loaded(builder, array.dtype, stored)
@@ -238,7 +246,7 @@ def _prefetch(array: Any, index: Any) -> Definition:
     return types.none, generate
 
 
-def _common(*operands: Any) -> Vector:
+def _common(*operands: Any) -> Any:
     vector = common_vector(*operands)
     _require(vector, "it takes vectors of one dtype and width, and scalars that they can hold")
     return vector
@@ -284,7 +292,9 @@ _native(simd.all)(_folding(arithmetic("and_"), types.Boolean))
 def _where(mask: Any, a: Any, b: Any) -> Definition:
     vector = _common(a, b)
     _require(mask == Vector(types.boolean, vector.lanes), "the mask must be a comparison of vectors of that width")
-    return vector, lambda c, builder, chosen, *values: builder.select(chosen, *as_vectors(c, builder, vector, (a, b), values))
+    return vector, lambda c, builder, chosen, *values: builder.select(
+        chosen, *as_vectors(c, builder, vector, (a, b), values)
+    )
 
 
 def _converted(vector: Any, dtype: Any) -> Vector:

@@ -58,7 +58,9 @@ def common_vector(*operands: Any) -> Vector | None:
 
 def as_vectors(context: Any, builder: Any, vector: Vector, operands: Any, values: Any) -> list[Any]:
     return [
-        value if operand == vector else broadcast(builder, context.cast(builder, value, operand, vector.dtype), vector.lanes)
+        value
+        if operand == vector
+        else broadcast(builder, context.cast(builder, value, operand, vector.dtype), vector.lanes)
         for operand, value in zip(operands, values, strict=True)
     ]
 
@@ -106,7 +108,9 @@ def _shift(left: bool) -> Operation:
         too_far = builder.icmp_unsigned(">", count, most)
         if dtype.signed and not left:
             return builder.ashr(value, builder.select(too_far, most, count))
-        return builder.select(too_far, ir.Constant(value.type, None), (builder.shl if left else builder.lshr)(value, count))
+        return builder.select(
+            too_far, ir.Constant(value.type, None), (builder.shl if left else builder.lshr)(value, count)
+        )
 
     return generate
 

@@ -58,7 +58,9 @@ class _Lowering:
             case programs.Copy() | programs.PrintTensor() | programs.Abort(_when=None):
                 return self._run(program)
             case programs.Abort(_when=Tensor() as when):
-                return self._add(Branch((self._run(Test(program, when)), self._add(Block(())), self._run(program)), (0,)))
+                return self._add(
+                    Branch((self._run(Test(program, when)), self._add(Block(())), self._run(program)), (0,))
+                )
             case programs.Repeat(_count=Tensor() as count):
                 return self._add(Loop((self._run(Test(program, count)), *children), None))
             case programs.Repeat(_count=int() as rounds):

@@ -29,7 +29,9 @@ class Uses:
         return Intervals.concatenate([keys for a, keys in self.keys.items() if a.writes]).unlabelled().union()
 
 
-def place_variables(steps: Sequence[Step], variables: Sequence[Variable], mapping: Mapping, target: Target) -> Placement:
+def place_variables(
+    steps: Sequence[Step], variables: Sequence[Variable], mapping: Mapping, target: Target
+) -> Placement:
     keys, owners = mapping.place(variables, [access.touched for step in steps for access in step.accesses])
     return Placement(tuple(variables), keys, owners, target.num_tiles)
 

@@ -105,4 +105,6 @@ def _access(name: str, connection: Connection, reads: bool, writes: bool) -> Acc
         runs = Boxes.of_runs(view[row], footprint.start * size, footprint.size * size, region[row], row * 0)
         whole = boxes.where(np.isin(boxes.item, region))
         touched = Boxes.concatenate([whole, views.locate(runs)])
-    return Access(name, reads, writes, views.dtype, views.shape, boxes, connection.vertex, view, region, touched, footprint)
+    return Access(
+        name, reads, writes, views.dtype, views.shape, boxes, connection.vertex, view, region, touched, footprint
+    )

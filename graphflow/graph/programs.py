@@ -154,7 +154,7 @@ def _one_element(tensor: Tensor, what: str, *, whole: bool = False) -> Tensor:
 def _copy_end(end: object, role: str, stream: type[Channel]) -> Tensor | Channel:
     if isinstance(end, RemoteRow):
         return end.buffer
-    if isinstance(end, Tensor | stream):  # type: ignore[misc]
+    if isinstance(end, Tensor | stream):
         return end
     if isinstance(end, RemoteBuffer):
         raise GraphError(f"Copy moves one row of {end} at a time. Write buffer[row].")

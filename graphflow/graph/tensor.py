@@ -207,7 +207,9 @@ def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:
                 f"they must agree in dtype and in every axis but {axis}."
             )
         if view.base.owner is not first.base.owner:
-            raise GraphError(f"concat cannot join {Tensor(first)!r} and {Tensor(view)!r}: they are of different graphs.")
+            raise GraphError(
+                f"concat cannot join {Tensor(first)!r} and {Tensor(view)!r}: they are of different graphs."
+            )
     return Tensor(concatenated(views, axis))
 
 

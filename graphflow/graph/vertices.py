@@ -105,7 +105,10 @@ def _group(codelet: Codelet, signature: Signature, calls: list[_Call]) -> Vertic
 def _joined(chunks: list[Any], dtype: np.dtype) -> Array:
     """Lists and arrays end to end, without a NumPy call for each short list."""
     runs = groupby(chunks, lambda chunk: isinstance(chunk, list))
-    parts = [np.array([x for chunk in run for x in chunk], dtype) if lists else np.concatenate(list(run)) for lists, run in runs]
+    parts = [
+        np.array([x for chunk in run for x in chunk], dtype) if lists else np.concatenate(list(run))
+        for lists, run in runs
+    ]
     return np.concatenate(parts)
 
 
@@ -118,7 +121,9 @@ def _connection(field: Field, columns: list[Column], counts: Ints, dtype: np.dty
         vertex = np.repeat(vertex, [count for column in columns for count in column.counts or ()])
         counts = ints([sum(column.counts or ()) for column in columns])
     first_rows = starts_of(counts).tolist()
-    prints = [(first + row, a, b) for first, c in zip(first_rows, columns, strict=False) for row, a, b in c.footprints or ()]
+    prints = [
+        (first + row, a, b) for first, c in zip(first_rows, columns, strict=False) for row, a, b in c.footprints or ()
+    ]
     if not prints:
         return Connection(views, vertex, nothing, Intervals.empty())
     rows, starts, stops = zip(*prints, strict=True)

@@ -77,8 +77,13 @@ def _variables(schedule: Schedule) -> Iterator[tuple[int, Holding]]:
     starts = run_starts(index).tolist()
     for start, stop in zip(starts, [*starts[1:], len(index)], strict=False):
         variable = schedule.variables[index[start]]
-        kind_name = "constant" if variable.constant else "temporary" if variable.index in schedule.temporaries else "variable"
-        yield variable.index, Holding(kind_name, repr(variable.name), variable.source, ByTile(tile[start:stop], amount[start:stop]))
+        kind_name = (
+            "constant" if variable.constant else "temporary" if variable.index in schedule.temporaries else "variable"
+        )
+        yield (
+            variable.index,
+            Holding(kind_name, repr(variable.name), variable.source, ByTile(tile[start:stop], amount[start:stop])),
+        )
 
 
 def _vertex_state(schedule: Schedule) -> Ints:

@@ -105,7 +105,7 @@ def _group_cycles(group: Group, target: Target) -> Ints:
     wanted = [_Argument(group, field, target) for field in codelet._fields if field.name in codelet._cycles_wants]
     first, kind = distinct_rows(np.zeros(len(group), np.int64), *(column for arg in wanted for column in arg.columns))
     extra = {"target": target} if "target" in codelet._cycles_wants else {}
-    costs = []
+    costs: list[int] = []
     for vertex in first.tolist():
         try:
             cost = codelet._cycles(**extra | {arg.name: arg.of(vertex) for arg in wanted})

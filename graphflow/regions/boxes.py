@@ -38,7 +38,7 @@ class Boxes:
         shape = np.column_stack([shape, np.full(count, itemsize)])
         strides = np.column_stack([strides, np.ones(count, np.int64)])
         boxes = Boxes(shape, space, offset, strides, np.arange(count), offset * 0, row_major_strides(shape))
-        return boxes.where(shape.all(axis=1)).simplified()
+        return boxes.where(shape.min(axis=1) > 0).simplified()
 
     @staticmethod
     def of_runs(space: Ints, offset: Ints, size: Ints, item: Ints, position: Ints) -> Boxes:

@@ -51,7 +51,7 @@ def _cut_at_multiples(boxes: Boxes, modulus: Ints) -> Boxes:
         size = modulus[boxes.space]
         period = size[:, None] // np.gcd(size[:, None], remainders)
         periodic = (remainders > 0) & (boxes.shape >= 2 * period) & (first + boxes.reach(remainders) >= size)[:, None]
-        factor = periodic.any(axis=1)
+        factor = periodic.max(axis=1)
         done.append(boxes.where(~factor))
         rows = np.flatnonzero(factor)
         if not len(rows):

@@ -46,7 +46,9 @@ class Profile:
         self, target: Target, steps: Sequence[StepRecord], hidden: int, memory: Memory, assumptions: tuple[str, ...]
     ) -> None:
         self._target, self._steps, self._memory, self._assumptions = target, tuple(steps), memory, assumptions
-        compute, copy, exchange, sync, host = map(sum, zip(astuple(Cycles()), *(astuple(s.cycles) for s in steps), strict=True))
+        compute, copy, exchange, sync, host = map(
+            sum, zip(astuple(Cycles()), *(astuple(s.cycles) for s in steps), strict=True)
+        )
         self._cycles = Cycles(compute, copy, exchange, sync, host - hidden)
 
     @property

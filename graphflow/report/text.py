@@ -26,9 +26,14 @@ def summary(profile: Profile) -> str:
     steps = sorted((step for step in profile._steps if step.cycles.total), key=lambda step: -step.cycles.total)
     if steps:
         rows = [("cycles", "runs", "step", "")]
-        rows += [(f"{s.cycles.total:,}", f"{s.runs:,}", _printable(s.name), _printable(str(s.source))) for s in steps[:_STEPS_SHOWN]]
+        rows += [
+            (f"{s.cycles.total:,}", f"{s.runs:,}", _printable(s.name), _printable(str(s.source)))
+            for s in steps[:_STEPS_SHOWN]
+        ]
         a, b, c = (max(len(row[column]) for row in rows) for column in range(3))
-        lines += [f"  {cycles:>{a}}  {runs:>{b}}  {name:<{c}}  {source}".rstrip() for cycles, runs, name, source in rows]
+        lines += [
+            f"  {cycles:>{a}}  {runs:>{b}}  {name:<{c}}  {source}".rstrip() for cycles, runs, name, source in rows
+        ]
     if len(steps) > _STEPS_SHOWN:
         lines.append(f"  and {len(steps) - _STEPS_SHOWN:,} cheaper steps")
     if unestimated := sorted({name for step in steps for name in step.unestimated}):
@@ -43,9 +48,11 @@ def out_of_memory(profile: Profile) -> str:
     target, memory = profile.target, profile.memory_per_tile
     tile, limit = int(memory.argmax()), target.bytes_per_tile
     holdings = profile._memory.at_peak(tile)
-    rows = [(size, _printable(str(held)), _printable(str(held.source or ""))) for size, held in holdings[:_HOLDINGS_SHOWN]]
+    rows = [
+        (size, _printable(str(held)), _printable(str(held.source or ""))) for size, held in holdings[:_HOLDINGS_SHOWN]
+    ]
     if rest := holdings[_HOLDINGS_SHOWN:]:
-        rows.append((sum(size for size, _ in rest), f"{len(rest):,} smaller items", ""))
+        rows.append((sum(size for size, _ in rest), "everything else", ""))
     digits, width = len(f"{memory.max():,}"), max(len(what) for _, what, _ in rows)
     over = int((memory > limit).sum())
     lines = [

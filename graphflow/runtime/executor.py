@@ -205,7 +205,9 @@ class Executor:
         step = self._schedule.steps[index]
         assert isinstance(step, TransferStep) and isinstance(step.channel, RemoteBuffer)
         row, rows = int(self._machine[op.VALUE]), step.channel.rows
-        return GraphError(f"The Copy at {step.source} asked for row {row:,} of {step.channel}, which has {rows:,} rows.")
+        return GraphError(
+            f"The Copy at {step.source} asked for row {row:,} of {step.channel}, which has {rows:,} rows."
+        )
 
 
 def _run(phases: Sequence[int], step: int = 0) -> list[Instruction]:

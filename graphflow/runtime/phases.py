@@ -71,7 +71,9 @@ class Phases:
             if len(table.rows):
                 cuts = self.cuts(table.weight, total, _LEAST_COPY_CHUNK)
                 weight = np.diff(starts_of(table.weight)[cuts])
-                parts.append(Chunks([Call(table.kernel, table.rows, cuts)], weight, cuts[:-1] / cuts[-1], None, base_at))
+                parts.append(
+                    Chunks([Call(table.kernel, table.rows, cuts)], weight, cuts[:-1] / cuts[-1], None, base_at)
+                )
         return self.add(parts)
 
     def add(self, parts: Sequence[Chunks]) -> list[int]:

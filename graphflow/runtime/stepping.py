@@ -102,7 +102,11 @@ def call_in_python(function: Any, group: Group, vertex: int, arrays: dict[str, l
         if field.name in arrays:
             value: Any = arrays[field.name] if field.jagged else arrays[field.name][0]
         else:
-            value = group.state[field.name][vertex] if field.kind is Kind.STATE else tuple(group.scratch[field.name][vertex])
+            value = (
+                group.state[field.name][vertex]
+                if field.kind is Kind.STATE
+                else tuple(group.scratch[field.name][vertex])
+            )
         values[field.name] = python_argument(codelet.name, field, value)
     # Compiled code overflows and divides by zero without a word.
     with np.errstate(all="ignore"):

@@ -90,10 +90,15 @@ def _lay_out_scratch(
 ) -> tuple[Ints, dict[str, Ints], Ints]:
     """The chunks, cut further to fit the scratch; every field's addresses; and where each vertex's scratch starts."""
     everyone = np.arange(len(group))
-    wants = {name: (f.access.vertex, _padded(f.access.view_bytes)[f.access.view] * f.private) for name, f in fields.items()}
+    wants = {
+        name: (f.access.vertex, _padded(f.access.view_bytes)[f.access.view] * f.private) for name, f in fields.items()
+    }
     for field in group.codelet._connected:
         if field.name in group.scratch:
-            wants[field.name] = everyone, _padded(group.scratch[field.name].prod(axis=1) * field.required_dtype.itemsize)
+            wants[field.name] = (
+                everyone,
+                _padded(group.scratch[field.name].prod(axis=1) * field.required_dtype.itemsize),
+            )
 
     used = np.zeros(len(group), np.int64)
     offsets = {}
@@ -113,7 +118,9 @@ def _lay_out_scratch(
     return cuts, addresses, start
 
 
-def _private_copies(fields: dict[str, _Field], scratch: Ints, cuts: Ints, variables: Ints, *, gather: bool) -> list[Call]:
+def _private_copies(
+    fields: dict[str, _Field], scratch: Ints, cuts: Ints, variables: Ints, *, gather: bool
+) -> list[Call]:
     parts = []
     for field in fields.values():
         access = field.access

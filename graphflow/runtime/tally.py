@@ -35,7 +35,9 @@ class Tally:
         self._free_at = np.zeros(workers, np.int64)
         vertices, results, free_at = map(address_of, (self._vertices, self.results, self._free_at))
         count = len(self.results)
-        self.table = ints([[vertices, count, results, workers, free_at, fixed.multi_cycles, fixed.busiest, ledger, machine]])
+        self.table = ints(
+            [[vertices, count, results, workers, free_at, fixed.multi_cycles, fixed.busiest, ledger, machine]]
+        )
 
 
 def tally(table: int, begin: int, end: int, frame: int) -> None:

@@ -57,6 +57,8 @@ def usable_cores() -> int:
 class Team:
     """Helpers start when a phase wants them, and end by themselves about a millisecond after the last run."""
 
+    _started: list[threading.Thread]
+
     def __init__(self, threads: int, chunks: int, scratch_bytes: int) -> None:
         self.words = aligned_zeros(WORD * (_MEMBERS + threads * _MEMBER_WORDS)).view(np.int64)
         self.words[THREADS], self.words[CHUNKS] = threads, chunks
@@ -101,7 +103,7 @@ class Team:
     def _forget_helpers(self) -> None:
         self._process, self._lock = os.getpid(), threading.Lock()
         self._helpers: dict[int, threading.Thread] = {}
-        self._started: list[threading.Thread] = []
+        self._started = []
         self.words[HELPERS] = 0
 
     def _serve(self, native: Callable[[int, int], None], member: int) -> None:

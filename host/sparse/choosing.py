@@ -40,7 +40,10 @@ def _challengers(matrix: Any, target: gf.Target, rows: Plan) -> Iterator[Partiti
         return
     height, width = matrix.shape
     # Renumbering would break up diagonals and blocks, so it is for matrices that have few.
-    if height == width and packed.gathered_terms * sparse.LANES > packed.values.size / 2:
+    if (
+        height == width
+        and (packed.state["gathered"] + packed.state["tails"]).sum() * sparse.LANES > packed.values.size / 2
+    ):
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         order = reverse_cuthill_mckee(matrix)

@@ -1,4 +1,4 @@
-"""Packs rows of a CSR matrix into the slices that `codelets.sparse.spmv` reads."""
+"""Packs rows of a CSR matrix into the terms that `codelets.sparse.spmv` reads."""
 
 from __future__ import annotations
 
@@ -8,17 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
-from graphflow.codelets.sparse import BLOCK, DIAGONAL, HEADER, LANES, TAIL
+from graphflow.codelets.sparse import BLOCK, CONTINUES, HEADER, LANES, TERM
 
 Array = NDArray[Any]
 
-# Rough costs in host cycles, which also rank the choices rightly for a tile: a term with one column, a gathered term,
-# and starting a loop of either kind or a tail.
-_SIMPLE, _GATHERED, _LOOP, _TAIL = 2, 6, 8, 14
-#: A term with one column is worth making for this many entries.
+# Rough costs in host cycles: a term of each kind, and the loop over a slice's one-load terms.
+_SIMPLE, _GATHERED, _TAIL, _LOOP = 2, 7, 9, 8
+#: A one-load term is worth making for this many entries.
 _LEAST_SHARED = 3
-#: What `_pack` reports of each part.
-_LAYOUT_END, _VALUES_END, _COLUMNS_END, _SLICES, _FIRST_COLUMN, _LARGEST, _GATHERS, _REPORT = range(8)
+_DIAGONAL = 0
 
 
 class Packed(NamedTuple):
@@ -31,164 +29,171 @@ class Packed(NamedTuple):
     #: The columns that each part reads.
     columns: Array
     column_cuts: Array
-    slices: Array
-    first_column: Array
-    gathered_terms: int
+    #: The codelet's state fields, with a value for each part.
+    state: dict[str, Array]
 
 
 def pack(matrix: Any, row_cuts: Array) -> Packed:
     """`matrix` is canonical CSR, and part i is its rows from `row_cuts[i]` up to `row_cuts[i + 1]`."""
-    rows, width = matrix.shape
-    lengths = np.diff(matrix.indptr)
-    # No slice costs more than making all its rows tails. Pages of these arrays that go unused take no memory.
-    dearest = _GATHERED * int(((lengths + (LANES - 1)) // LANES).sum()) + _TAIL * int(np.count_nonzero(lengths))
-    layout = np.empty(dearest * LANES // _GATHERED + HEADER * (2 * rows + 1), np.uint32)
-    values = np.empty(LANES * min(dearest // _SIMPLE, matrix.nnz), matrix.dtype)
-    columns = np.empty(matrix.nnz, matrix.indices.dtype)
-    report = np.zeros((len(row_cuts), _REPORT), np.int64)
-    marks, counts = np.zeros(width + LANES, np.int32), np.zeros(width + LANES, np.int32)
-    left = np.zeros(LANES, np.int64)
-    indptr = matrix.indptr.astype(np.int64)
-    _pack(indptr, matrix.indices, matrix.data, row_cuts, layout, values, columns, report, marks, counts, left)
+    indptr, indices, parts = matrix.indptr.astype(np.int64), matrix.indices, len(row_cuts) - 1
+    first_slice = _cuts(-(-np.diff(row_cuts) // LANES))
+    part = np.repeat(np.arange(parts), np.diff(first_slice))
+    local_row = (np.arange(len(part)) - first_slice[part]) * LANES
+    rows = np.append(row_cuts[part] + local_row, matrix.shape[0])
 
-    layout_cuts, value_cuts, column_cuts = report[:, _LAYOUT_END], report[:, _VALUES_END], report[:, _COLUMNS_END]
-    layout = layout[: layout_cuts[-1]]
-    return Packed(
-        layout.astype(np.uint16) if report[:, _LARGEST].max() < 2**16 else layout,
-        layout_cuts,
-        values[: value_cuts[-1]],
-        value_cuts,
-        columns[: column_cuts[-1]],
+    columns, column_cuts = np.empty_like(indices), np.zeros(parts + 1, np.int64)
+    marks, counts = np.zeros((2, matrix.shape[1] + LANES), np.int32)
+    choices, term_of = np.zeros((len(part), 4), np.int64), np.zeros(len(indices), np.int32)
+    _choose(
+        indptr,
+        indices,
+        rows,
+        first_slice,
+        columns,
         column_cuts,
-        report[1:, _SLICES],
-        report[1:, _FIRST_COLUMN],
-        int(report[:, _GATHERS].sum()),
+        choices,
+        term_of,
+        marks,
+        counts,
+        np.zeros(LANES, np.int64),
     )
+    columns = columns[: column_cuts[-1]]
+    filled = np.flatnonzero(np.diff(column_cuts))
+    low, span = np.zeros((2, parts), np.int64)
+    low[filled] = np.minimum.reduceat(columns, column_cuts[filled])
+    span[filled] = np.maximum.reduceat(columns, column_cuts[filled]) - low[filled]
+
+    kind, simple, gathered, tails = choices.T
+    listed = (simple > 0) | (gathered == 0)
+    words, layout_cuts = _sections(first_slice, part, TERM * gathered, (HEADER + simple) * listed, TERM * tails)
+    terms, term_cuts = _sections(first_slice, part, gathered, simple, tails)
+    largest = max(int(array.max(initial=0)) for array in (span, simple, np.diff(row_cuts)))
+    layout = np.zeros(layout_cuts[-1], np.uint16 if largest < 2**16 else np.uint32)
+    values = np.full(LANES * term_cuts[-1], -0.0, matrix.dtype)
+    for word, column in enumerate((local_row, kind | CONTINUES * (gathered > 0), simple)):
+        layout[words[listed, 1] + word] = column[listed]
+    places = np.column_stack([words, terms, gathered, kind, local_row, low[part]])
+    _fill(indptr, indices, matrix.data, rows, term_of, places, layout, values)
+
+    by_slice = {"gathered": gathered, "slices": listed, "tails": tails}
+    state = {"first_column": low} | {name: np.diff(_cuts(count)[first_slice]) for name, count in by_slice.items()}
+    return Packed(layout, layout_cuts, values, LANES * term_cuts, columns, column_cuts, state)
+
+
+def _cuts(sizes: Array) -> Array:
+    return np.append(0, np.cumsum(sizes))
+
+
+def _sections(first_slice: Array, part: Array, *sizes: Array) -> tuple[Array, Array]:
+    """Where each slice's share of each section starts, and where each part does."""
+    before = [_cuts(size) for size in sizes]
+    part_cuts = np.sum([cuts[first_slice] for cuts in before], axis=0)
+    starts, section = [], part_cuts[:-1]
+    for cuts in before:
+        starts.append((section - cuts[first_slice[:-1]])[part] + cuts[:-1])
+        section = section + np.diff(cuts[first_slice])
+    return np.column_stack(starts), part_cuts
 
 
 @gf.planner
-def _pack(
+def _choose(
     indptr: Array,
     indices: Array,
-    data: Array,
-    row_cuts: Array,
-    layout: Array,
-    values: Array,
+    rows: Array,
+    first_slice: Array,
     columns: Array,
-    report: Array,
+    column_cuts: Array,
+    choices: Array,
+    term_of: Array,
     marks: Array,
     counts: Array,
     left: Array,
 ) -> None:
-    """`marks[c]` is the last part to read column c, counting from 1. `counts` is all zero between slices."""
-    at, value, listed = 0, 0, 0
-    for part in range(1, len(row_cuts)):
-        low, high, first_value = len(marks), 0, value
-        for entry in range(indptr[row_cuts[part - 1]], indptr[row_cuts[part]]):
-            column = indices[entry]
-            if marks[column] != part:
-                marks[column], columns[listed] = part, column
+    """Lists each part's columns, and gives each slice its cheapest kind and numbers of one-load, gathered and tail
+    terms. `term_of` numbers each entry's one-load term from 1.
+
+    Entries can share a term if they have the same *key*, its first column plus `LANES - 1`. `counts` counts them, and
+    `marks[c]` is the last part to read column c, counting from 1.
+    """
+    listed = 0
+    for part in range(1, len(first_slice)):
+        for entry in range(indptr[rows[first_slice[part - 1]]], indptr[rows[first_slice[part]]]):
+            if marks[indices[entry]] != part:
+                marks[indices[entry]], columns[listed] = part, indices[entry]
                 listed += 1
-                low, high = min(low, column), max(high, column)
-        low = min(low, high)
+        column_cuts[part] = listed
 
-        for row in range(row_cuts[part - 1], row_cuts[part], LANES):
-            height = min(LANES, row_cuts[part] - row)
-            kind, simple, width = _choose(indptr, indices, row, height, marks, part, counts, left)
-            layout[at], layout[at + 1], layout[at + 2] = kind, simple, width
-            at += HEADER
-            for padding in range(value, value + (simple + width) * LANES):
-                values[padding] = -0.0
-            for padding in range(at + simple, at + simple + width * LANES):
-                layout[padding] = indices[indptr[row]] - low
-            # From here on, a key's count is minus one more than its term, once it has one.
-            terms, end, value_end = 0, at + simple + width * LANES, value + (simple + width) * LANES
-            report[part, _SLICES] += 1
-            report[part, _GATHERS] += width
-            for lane in range(height):
-                gathered, tail, spilled = 0, end, 0
-                for entry in range(indptr[row + lane], indptr[row + lane + 1]):
-                    column, key = indices[entry] - low, _key(indices[entry], lane, kind)
-                    if simple and counts[key] >= _LEAST_SHARED:
-                        layout[at + terms] = key - (LANES - 1) - low
-                        terms += 1
-                        counts[key] = -terms
-                    if counts[key] < 0:
-                        slot = value + (-counts[key] - 1) * LANES + lane
-                    elif gathered < width:
-                        layout[at + simple + gathered * LANES + lane] = column
-                        slot = value + (simple + gathered) * LANES + lane
-                        gathered += 1
-                    else:
-                        if not spilled:
-                            layout[tail], layout[tail + 1], layout[tail + 2] = TAIL + lane, 0, 0
-                            end += HEADER
-                            report[part, _SLICES] += 1
-                        if spilled % LANES == 0:
-                            for padding in range(LANES):
-                                layout[end + padding], values[value_end + padding] = column, -0.0
-                            end, value_end = end + LANES, value_end + LANES
-                            layout[tail + 2] += 1
-                            report[part, _GATHERS] += 1
-                        layout[end - LANES + spilled % LANES] = column
-                        slot = value_end - LANES + spilled % LANES
-                        spilled += 1
-                    # Adding zero turns a stored -0.0 into 0.0.
-                    values[slot] = data[entry] + 0.0
-            _clear(indptr, indices, row, height, kind, counts)
-            at, value = end, value_end
+        for index in range(first_slice[part - 1], first_slice[part]):
+            row, height, best = rows[index], rows[index + 1] - rows[index], 1 << 62
+            for attempt in range(3):
+                # Gathers alone, then with blocks, then with diagonals.
+                slope, simple = attempt // 2, 0
+                for lane in range(height if attempt else 0):
+                    for entry in range(indptr[row + lane], indptr[row + lane + 1]):
+                        key = indices[entry] + LANES - 1 - lane * slope
+                        counts[key] += 1
+                        if counts[key] == _LEAST_SHARED:
+                            # A diagonal's empty lanes are read too, so they have to be in the footprint.
+                            for column in range(key + 1 - LANES * slope, key + 1):
+                                if column < 0 or marks[column] != part:
+                                    counts[key] = -LANES
+                            simple += counts[key] > 0
+                for lane in range(height):
+                    left[lane] = 0
+                    for entry in range(indptr[row + lane], indptr[row + lane + 1]):
+                        left[lane] += counts[indices[entry] + LANES - 1 - lane * slope] < _LEAST_SHARED
 
-        report[part, _LAYOUT_END], report[part, _VALUES_END], report[part, _COLUMNS_END] = at, value, listed
-        report[part, _FIRST_COLUMN], report[part, _LARGEST] = low, max(high - low, (value - first_value) // LANES)
+                # A slice that is not whole cannot have gathered terms, which store every lane.
+                won = False
+                for widest in range(LANES + 1 if height == LANES else 1):
+                    width, tails = left[widest - 1] if widest else 0, 0
+                    for lane in range(height):
+                        tails += (left[lane] - width + LANES - 1) // LANES * (left[lane] > width)
+                    cost = _SIMPLE * simple + _LOOP * (simple > 0) + _GATHERED * width + _TAIL * tails
+                    if cost < best:
+                        best, won = cost, True
+                        choices[index, 0] = _DIAGONAL if slope else BLOCK
+                        choices[index, 1], choices[index, 2], choices[index, 3] = simple, width, tails
+
+                # The first sweep numbers a winner's terms, keeping each number above the counts; the second clears.
+                numbered = LANES
+                for sweep in range(0 if won else 1, 2 if attempt else 0):
+                    for lane in range(height):
+                        for entry in range(indptr[row + lane], indptr[row + lane + 1]):
+                            key = indices[entry] + LANES - 1 - lane * slope
+                            if sweep:
+                                counts[key] = 0
+                                continue
+                            if _LEAST_SHARED <= counts[key] <= LANES:
+                                counts[key] = numbered = numbered + 1
+                            term_of[entry] = (counts[key] - LANES) * (counts[key] > LANES)
 
 
-def _key(column: int, lane: int, kind: int) -> int:
-    """What the entries that could share a term have in common: its first column, shifted so as not to be negative."""
-    return column + (LANES - 1) - lane * (kind == DIAGONAL)
-
-
-def _clear(indptr: Array, indices: Array, row: int, height: int, kind: int, counts: Array) -> None:
-    for lane in range(height):
-        for entry in range(indptr[row + lane], indptr[row + lane + 1]):
-            counts[_key(indices[entry], lane, kind)] = 0
-
-
-def _choose(
-    indptr: Array, indices: Array, row: int, height: int, marks: Array, part: int, counts: Array, left: Array
-) -> tuple[int, int, int]:
-    """The cheapest kind for a slice, its number of one-column terms, and its number of gathered terms. If it has
-    one-column terms, `counts` is left holding the entries under each key."""
-    best = (1 << 62, 0, 0, 0)
-    # The passes try no such terms, blocks and diagonals; a fourth counts the blocks again if they won.
-    for attempt in range(4):
-        kind = DIAGONAL if attempt == 2 else BLOCK
-        if attempt == 3 and not (best[1] == BLOCK and best[2]):
-            break
-        simple = 0
-        for lane in range(height if attempt else 0):
+@gf.planner
+def _fill(
+    indptr: Array, indices: Array, data: Array, rows: Array, term_of: Array, places: Array, layout: Array, values: Array
+) -> None:
+    """A row of `places` has a slice's first word and first term in each section, and then its other figures."""
+    for index in range(len(places)):
+        row, tail_word, tail_term = rows[index], places[index, 2], places[index, 5]
+        width, kind, local_row, low = places[index, 6], places[index, 7], places[index, 8], places[index, 9]
+        # Empty lanes keep column 0, which is the lowest in the footprint.
+        for lane in range(rows[index + 1] - row):
+            placed = 0
             for entry in range(indptr[row + lane], indptr[row + lane + 1]):
-                key = _key(indices[entry], lane, kind)
-                counts[key] += 1
-                if counts[key] == _LEAST_SHARED:
-                    # Empty lanes of a diagonal are read too, so they must be in the footprint.
-                    for column in range(key - (LANES - 1), key + 1 if kind == DIAGONAL else 0):
-                        if column < 0 or marks[column] != part:
-                            counts[key] = -LANES
-                    simple += counts[key] > 0
-        for lane in range(height):
-            left[lane] = 0
-            for entry in range(indptr[row + lane], indptr[row + lane + 1]):
-                key = _key(indices[entry], lane, kind)
-                counts[key] = max(counts[key], 0)
-                left[lane] += counts[key] < _LEAST_SHARED
-        for widest in range(-1, height):
-            width = left[widest] if widest >= 0 else 0
-            cost = _SIMPLE * simple + _LOOP * (simple > 0) + _GATHERED * width
-            for lane in range(height):
-                if left[lane] > width:
-                    cost += _TAIL + _GATHERED * -((width - left[lane]) // LANES)
-            if cost < best[0]:
-                best = (cost, kind, simple, width)
-        if attempt and not (attempt >= 2 and best[1] == kind and best[2]):
-            _clear(indptr, indices, row, height, kind, counts)
-    return best[1] if best[2] else DIAGONAL, best[2], best[3]
+                column, term = indices[entry] - low, term_of[entry] - 1
+                if term >= 0:
+                    layout[places[index, 1] + HEADER + term] = column - lane * (kind != BLOCK)
+                    slot = (places[index, 4] + term) * LANES + lane
+                elif placed < width:
+                    word = places[index, 0] + placed * TERM
+                    layout[word], layout[word + 1 + lane] = local_row, column
+                    slot = (places[index, 3] + placed) * LANES + lane
+                else:
+                    spot = (placed - width) % LANES
+                    if spot == 0:
+                        tail_word, tail_term = tail_word + TERM, tail_term + 1
+                    layout[tail_word - TERM], layout[tail_word - LANES + spot] = local_row + lane, column
+                    slot = (tail_term - 1) * LANES + spot
+                placed += term < 0
+                values[slot] = data[entry] if data[entry] != 0 else 0.0

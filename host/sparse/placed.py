@@ -14,7 +14,9 @@ from graphflow.host.sparse.partitions import Layout
 from graphflow.host.sparse.plan import Plan, Share
 
 
-def add_stored_vector(graph: gf.Graph, layout: Layout, dtype: np.dtype, name: str, temporary: bool = False) -> gf.Tensor:
+def add_stored_vector(
+    graph: gf.Graph, layout: Layout, dtype: np.dtype, name: str, temporary: bool = False
+) -> gf.Tensor:
     vector = graph.add_variable(dtype, int(layout.cuts[-1]), name, temporary)
     graph.set_tile_mapping(_parts(vector, layout.cuts), layout.tiles)
     return vector
@@ -61,8 +63,7 @@ class _PlacedShare:
         self._fields: dict[str, Any] = {
             "layout": _add_parts(graph, packed.layout, packed.layout_cuts, tiles, f"{name}/layout"),
             "values": _add_parts(graph, packed.values, packed.value_cuts, tiles, f"{name}/values"),
-            "first_column": packed.first_column,
-            "slices": packed.slices,
+            **packed.state,
         }
         self._columns = np.split(packed.columns, packed.column_cuts[1:])[:-1]
 

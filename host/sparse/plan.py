@@ -61,7 +61,12 @@ def plan_for(partition: Partition) -> Plan:
     run = np.searchsorted(rows.cuts, row[sources], "right") - 1
     first = np.flatnonzero(np.diff(run, prepend=-1))
     local_rows = (row[sources] - rows.cuts[run]).astype(np.uint32)
-    return Plan(name, columns, own, (lent, Reduction(run[first], np.append(first, len(run)), local_rows, sources.astype(np.uint32))))
+    return Plan(
+        name,
+        columns,
+        own,
+        (lent, Reduction(run[first], np.append(first, len(run)), local_rows, sources.astype(np.uint32))),
+    )
 
 
 def _entries(matrix: Any, chosen: Array, row_starts: Array) -> Any:

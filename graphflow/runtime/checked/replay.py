@@ -43,10 +43,14 @@ class Traced(HalfArray):
     _watch: _Watch | None
 
     @staticmethod
-    def of(data: Array, dtype: np.dtype, shape: tuple[int, ...], culprit: Any, mask: Mask | None, finite: bool) -> Traced:
+    def of(
+        data: Array, dtype: np.dtype, shape: tuple[int, ...], culprit: Any, mask: Mask | None, finite: bool
+    ) -> Traced:
         """Over the bytes `data`. `mask` marks those that may not be read before they are written."""
         array = data.view(dtype).reshape(shape).view(Traced)
-        forbidden = np.zeros(len(data), np.int64) if mask is None else (np.arange(len(data)) // dtype.itemsize + 1) * mask
+        forbidden = (
+            np.zeros(len(data), np.int64) if mask is None else (np.arange(len(data)) // dtype.itemsize + 1) * mask
+        )
         array._watch = _Watch(culprit, data, forbidden, finite)
         return array
 
@@ -87,7 +91,9 @@ class Traced(HalfArray):
         if self._watch is None:
             return np.zeros(self.shape, np.int64)
         offset, scale = address_of(self) - address_of(self._watch.data), self._watch.forbidden.itemsize
-        return np.ndarray(self.shape, np.int64, self._watch.forbidden.data, offset * scale, [s * scale for s in self.strides])
+        return np.ndarray(
+            self.shape, np.int64, self._watch.forbidden.data, offset * scale, [s * scale for s in self.strides]
+        )
 
     def _marks_at(self, index: Any) -> Any:
         try:

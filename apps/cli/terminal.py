@@ -1,0 +1,114 @@
+"""What the commands show: errors, warnings, progress and reports. Standard output carries only the report."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+import graphflow as gf
+
+#: Work that takes less than this shows no progress bar.
+_QUIET_SECONDS = 0.5
+
+
+def run_command(command: click.Command, name: str) -> None:
+    """Bad usage exits with 2, any other failure with 1, and Ctrl-C with 130."""
+    warnings.showwarning = lambda message, *details, **more: warn(str(message))
+    try:
+        sys.exit(command.main(prog_name=name, standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        sys.exit(130)
+    except gf.GraphflowError as error:
+        message = str(error)
+    except MemoryError:
+        message = "This machine ran out of memory. Try a smaller problem."
+    click.echo(f"Error: {plain(message)}", err=True)
+    sys.exit(1)
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {plain(message)}", file=sys.stderr)
+
+
+def plain(text: str) -> str:
+    """Text with its control characters escaped, so that a file's name cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
+    """Gives a function that shows a stage and its fraction done, if there is a terminal and the work is long."""
+    if not sys.stderr.isatty():
+        yield lambda stage, fraction: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
+    task, started = bar.add_task("", total=None), time.monotonic()
+
+    def show(stage: str, fraction: float | None) -> None:
+        bar.tasks[0].total = None if fraction is None else 1
+        bar.update(task, description=stage, completed=fraction or 0)
+        if time.monotonic() - started > _QUIET_SECONDS:
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def figures(matrix: Any, read_seconds: float, seconds: Mapping[str, float], profile: gf.Profile) -> dict[str, Any]:
+    """The JSON keys that every command has. `seconds` is measured on the host; `model` is modelled."""
+    target = profile.target
+    return {
+        "matrix": {"rows": int(matrix.shape[0]), "cols": int(matrix.shape[1]), "nnz": int(matrix.nnz)},
+        "seconds": {"read": read_seconds} | {stage: seconds[stage] for stage in ("build", "compile", "run")},
+        "model": {
+            "target": target.name,
+            "chips": target.chips,
+            "tiles": target.num_tiles,
+            "cycles": profile.cycles.total,
+            "seconds": profile.seconds,
+            "exchanged_bytes": profile.exchanged_bytes,
+            "max_tile_bytes": int(profile.memory_per_tile.max()),
+        },
+    }
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(report, allow_nan=False))
+
+
+def finite_or_null(number: float | None) -> float | None:
+    """JSON has no infinity or NaN."""
+    return number if number is not None and math.isfinite(number) else None
+
+
+def print_summary(source: str, report: Mapping[str, Any], lines: list[str], profile: gf.Profile, threads: int) -> None:
+    """`report` has the keys of `figures`, and `lines` are the command's own results."""
+    matrix = report["matrix"]
+    times = ", ".join(f"{stage} {seconds:.3g} s" for stage, seconds in report["seconds"].items())
+    text = [
+        f"{source}: {matrix['rows']:,} × {matrix['cols']:,}, {matrix['nnz']:,} entries",
+        *lines,
+        f"Measured on this host, with {threads} thread{'s' * (threads > 1)}: {times}",
+        profile.summary(),
+    ]
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(plain("\n".join(text)).encode(encoding, "replace").decode(encoding))

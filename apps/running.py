@@ -1,0 +1,109 @@
+"""What every application does: build a graph, compile it, run it, and time each stage on the host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import ArrayLike, NDArray
+
+import graphflow as gf
+
+#: The search for a target that is large enough gives up beyond this.
+_MOST_TILES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Where and how an application runs."""
+
+    target: gf.Target = field(default_factory=gf.Target.mk2)
+    threads: int | None = None
+    mode: Literal["fast", "checked", "python"] = "fast"
+    #: Told the stage in hand, and the fraction of it that is done if that is known.
+    progress: Callable[[str, float | None], None] = lambda stage, fraction: None
+
+
+class Job(NamedTuple):
+    """What an application builds. The program named "main" is the one that is timed and profiled."""
+
+    programs: Mapping[str, gf.Program]
+    inputs: Mapping[gf.Tensor, ArrayLike]
+    outputs: Mapping[str, gf.Tensor]
+    #: Whatever else the application wants back from its builder.
+    notes: Any = None
+
+
+class Outcome(NamedTuple):
+    job: Job
+    engine: gf.Engine
+    outputs: dict[str, NDArray[Any]]
+    profile: gf.Profile
+    #: Host time to build, compile, write, run and read_back.
+    seconds: dict[str, float]
+
+
+@contextmanager
+def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Outcome]:
+    """Runs a job. Its engine stays open inside the `with` block."""
+    seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(name: str) -> Iterator[None]:
+        settings.progress(name, None)
+        started = time.perf_counter()
+        yield
+        seconds[name] = time.perf_counter() - started
+
+    with stage("build"):
+        graph = gf.Graph(settings.target)
+        job = build(graph)
+    with stage("compile"):
+        try:
+            engine = gf.Engine(graph, job.programs, settings.mode, settings.threads)
+        except gf.TileMemoryError as error:
+            settings.progress("size the target", None)
+            facts = str(error).rpartition("\n")[0]
+            raise gf.TileMemoryError(f"{facts}\n{_remedy(build, error.profile)}", error.profile) from None
+    with engine:
+        with stage("write"):
+            for tensor, values in job.inputs.items():
+                engine.write(tensor, values)
+        with stage("run"):
+            engine.run("main", progress=lambda fraction: settings.progress("run", fraction))
+        with stage("read_back"):
+            outputs = {name: engine.read(tensor) for name, tensor in job.outputs.items()}
+        yield Outcome(job, engine, outputs, engine.profile(), seconds)
+
+
+def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> str:
+    """How many chips would hold the job. The number is checked by building it for them."""
+    target = profile.target
+    room = target.bytes_per_tile - target.reserved_bytes
+    if room <= 0:
+        return f"No number of chips would hold it: code and stacks take {target.reserved_bytes:,} bytes of each tile."
+
+    def fullest(chips: int) -> int:
+        graph = gf.Graph(replace(target, chips=chips))
+        try:
+            return int(gf.estimate(graph, build(graph).programs).memory_per_tile.max())
+        except gf.TileMemoryError as error:
+            return int(error.profile.memory_per_tile.max())
+
+    total = int((profile.memory_per_tile - target.reserved_bytes).sum())
+    too_few, enough = target.chips, max(target.chips + 1, -(-total // (room * target.tiles_per_chip)))
+    most = _MOST_TILES // target.tiles_per_chip
+    least = at_first = int(profile.memory_per_tile.max())
+    stalls = 0
+    while enough <= most and stalls < 3 and (needed := fullest(enough)) > target.bytes_per_tile:
+        least, stalls = min(least, needed), stalls + 1 if needed >= least else 0
+        too_few, enough = enough, 2 * enough
+    if enough > most or stalls == 3:
+        return f"More chips would not hold it, with tiles this small. Raise --bytes-per-tile to {at_first}."
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if fullest(middle) <= target.bytes_per_tile else (middle, enough)
+    return f"It does not fit. {enough:,} chips would hold it: use --chips {enough}."

@@ -1,0 +1,3 @@
+from graphflow.apps.cli import main
+
+main()
