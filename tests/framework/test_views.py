@@ -1,0 +1,144 @@
+"""Views and mappings against NumPy arrays put through the same steps."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support.twins import SPAN, Twin, random_shape, random_view
+
+import graphflow as gf
+from graphflow.graph.views import Views
+from graphflow.regions import keys
+
+randoms = st.randoms(use_true_random=True)
+
+
+def byte_numbers(tensor):
+    """What the compiler takes each byte of a tensor to be."""
+    boxes = Views.of([tensor._view]).boxes()
+    found = np.full(tensor.size * tensor.dtype.itemsize, -1)
+    for i in range(len(boxes)):
+        index = np.indices(boxes.shape[i]).reshape(boxes.rank, -1)
+        places = boxes.position[i] + boxes.steps[i] @ index
+        assert (found[places] == -1).all()
+        found[places] = boxes.space[i] * SPAN + boxes.offset[i] + boxes.strides[i] @ index
+    return found.reshape(*tensor.shape, tensor.dtype.itemsize)
+
+
+def variables(rng, graph):
+    dtype = rng.choice([np.int8, np.float16, np.float32, np.int64])
+    sizes = [rng.choice([24, 60, 120, 360]) for _ in range(2)]
+    return [Twin.of(graph.add_variable(dtype, random_shape(rng, size)), i) for i, size in enumerate(sizes)]
+
+
+@given(randoms)
+def test_chains_of_views_name_the_same_bytes_as_numpy(rng):
+    pool = variables(rng, gf.Graph())
+    for _ in range(5):
+        twin = random_view(rng, pool[0], others=pool, steps=7)
+        np.testing.assert_array_equal(byte_numbers(twin.tensor), twin.ids)
+
+
+@given(st.data())
+def test_indexing_follows_numpy(data):
+    shape = (3, 4, 2, 5)
+    twin = Twin.of(gf.Graph().add_variable(np.int16, shape), 0)
+    index = list(np.index_exp[data.draw(arrays.basic_indices(shape, allow_newaxis=True))])
+    for place, item in enumerate(index):
+        if isinstance(item, int | slice) and data.draw(st.booleans()):
+            index[place] = data.draw(st.sampled_from([[0, -1], [[1], [0]], [-2], np.int64(1)]))
+    picked = twin[tuple(index)]
+    np.testing.assert_array_equal(byte_numbers(picked.tensor), picked.ids)
+
+
+def test_a_mask_picks_elements():
+    twin = Twin.of(gf.Graph().add_variable(np.int32, (3, 4)), 0)
+    for index in [np.eye(3, 4, dtype=bool), (..., np.array([True, False, True, True]))]:
+        np.testing.assert_array_equal(byte_numbers(twin[index].tensor), twin[index].ids)
+
+
+@pytest.mark.parametrize("cuts", [1, 3, [], [2], [1, 1, 5], [4, 2], [-2, 99]])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_split_follows_numpy(cuts, axis):
+    twin = Twin.of(gf.Graph().add_variable(np.int32, (6, 9)), 0)
+    parts, expected = twin.tensor.split(cuts, axis), np.split(twin.ids, cuts, axis % 2)
+    for part, ids in zip(parts, expected, strict=True):
+        np.testing.assert_array_equal(byte_numbers(part), ids)
+
+
+@given(randoms, st.booleans())
+def test_the_last_mapping_wins_through_any_view(rng, fold):
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=5))
+    pool = variables(rng, graph)
+    expected = np.full(2 * SPAN, -1)
+    with mock.patch.object(keys, "FOLD_ABOVE", 0 if fold else keys.FOLD_ABOVE):
+        for _ in range(rng.randint(1, 6)):
+            part = random_view(rng, rng.choice(pool), repeats=False)
+            shape = tuple(rng.choice([1, n]) for n in part.shape)
+            tiles = np.array([rng.randrange(5) for _ in range(int(np.prod(shape)))], int).reshape(shape)
+            graph.set_tile_mapping(part.tensor, tiles)
+            expected[part.ids] = tiles[..., None]
+
+        asked = random_view(rng, pool[0], others=pool)
+        wanted = expected[asked.ids[..., 0]]
+        np.testing.assert_array_equal(graph.get_tile_mapping(asked.tensor), wanted)
+        np.testing.assert_array_equal(graph.get_tile_mapping(graph.clone(asked.tensor, np.int16)), wanted)
+        regions = graph.get_tile_regions(asked.tensor)
+    assert set(regions) == set(wanted.ravel()) - {-1}
+    for tile, pieces in regions.items():
+        np.testing.assert_array_equal(byte_numbers(gf.concat(pieces)), asked.ids[wanted == tile])
+
+
+@given(randoms)
+def test_a_clone_is_stored_in_the_same_order(rng):
+    graph = gf.Graph()
+    original = random_view(rng, Twin.of(graph.add_variable(np.int32, (4, 6, 5)), 0), repeats=False)
+    first_bytes = original.ids[..., 0].ravel()
+    cloned = byte_numbers(graph.clone(original.tensor, np.int16))[..., 0].ravel()
+    assert len(set(cloned)) == len(cloned)
+    if (np.diff(original.ids, axis=-1) == 1).all():
+        np.testing.assert_array_equal(np.argsort(cloned), np.argsort(first_bytes))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(np.float32, 1024), (np.float16, 77), (np.int8, 10**6 + 3), (np.float64, 5)]
+)
+def test_map_linearly_follows_poplars_rule(dtype, size):
+    graph = gf.Graph()
+    x = graph.add_variable(dtype, size)
+    graph.map_linearly(x)
+    grain = 8 // x.dtype.itemsize
+    grains, least = -(-size // grain), 16
+    most = max(-(-grains // 1472), -(-grains // max(1, grains // least)))
+    used = -(-grains // most)
+    per_tile = np.diff([tile * grains // used for tile in range(used + 1)]) * grain
+    np.testing.assert_array_equal(graph.get_tile_mapping(x), np.repeat(np.arange(used), per_tile)[:size])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda t: t[4], "out of bounds for axis 0"),
+        (lambda t: t[:, [0, 6]], "out of bounds for axis 1"),
+        (lambda t: t[0, 0, 0], "Too many indices"),
+        (lambda t: t[0.5], "not by 0.5"),
+        (lambda t: t[t], "fixed when the graph is built"),
+        (lambda t: t[::0], "not a usable slice"),
+        (lambda t: t.reshape(5, -1), "cannot take the shape"),
+        (lambda t: t.transpose(0, 0), "each of the 2 axes"),
+        (lambda t: t.broadcast_to((4, 7)), "does not broadcast"),
+        (lambda t: t[:, :3].view(np.int64), "whole number of int64"),
+        (lambda t: t.split(3), "3 equal parts"),
+        (lambda t: t.only([24]), "outside"),
+        (lambda t: gf.concat([t, t.T]), "must agree"),
+        (lambda t: gf.concat([t, gf.Graph().add_variable(np.int32, (4, 6))]), "different graphs"),
+        (bool, "gf.If"),
+        (np.asarray, "engine.read"),
+    ],
+)
+def test_a_bad_view_says_why(make, message):
+    with pytest.raises(gf.GraphError, match=message):
+        make(gf.Graph().add_variable(np.int32, (4, 6)))
