@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import linecache
 import re
+import traceback
 from pathlib import PurePath
+
+from numba.core.utils import INPLACE_BINOPS_TO_OPERATORS
 
 from graphflow.codelet.capture import Digest
 from graphflow.codelet.definition import Codelet
 from graphflow.codelet.fields import Signature
+from graphflow.codelet.half import NUMBA_NAMES
 from graphflow.errors import CodeletError
 from graphflow.source import SourceLine
 
@@ -17,13 +21,24 @@ WRITES_INPUT = "This writes to an Input, which is read-only. Declare the field O
 OURS = "gf.simd."
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PLACE = re.compile(r'File "([^"\n]+)", line (\d+)|\bat (\S[^\n]*?) \((\d+)\)')
+_PLACE = re.compile(r'File "([^"\n]+)", line (\d+)|\b(?:at|from) (\S[^\n]*?) \((\d+)\)')
 _PREAMBLE = re.compile(r"^(Failed in nopython mode pipeline.*|Internal error at .*|)$")
 
 
 def compile_error(codelet: Codelet, signature: Signature, error: Exception) -> CodeletError:
     text = _COLOUR.sub("", str(error))
-    place = _users_line(codelet, text)
+    for storage, name in NUMBA_NAMES.items():
+        text = text.replace(name, storage)
+    # Some failures name no line, but numba's frames still hold the statement that it was working on.
+    frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
+    statements = [
+        s for names in reversed(frames) for s in (names.get("inst"), names.get("constraint")) if hasattr(s, "loc")
+    ]
+    place = _users_line(codelet, "\n".join([text, *(f"at {s.loc.filename} ({s.loc.line})" for s in statements)]))
+    in_place = any(getattr(s, "func", None) in INPLACE_BINOPS_TO_OPERATORS.values() for s in statements)
+    if in_place and isinstance(error, AttributeError):
+        # This is how numba fails on `x += y` for a read-only x.
+        text = WRITES_INPUT
     lines = [f"Codelet {codelet.name!r} cannot be compiled, at {place}:"]
     if code := linecache.getline(place.file, place.line).strip():
         lines.append(f"    {code}")
@@ -49,7 +64,10 @@ def _users_line(codelet: Codelet, text: str) -> SourceLine:
 
 
 def _reason(text: str) -> str:
-    if re.search(r"setitem\(readonly array|Cannot modify readonly array", text) or WRITES_INPUT in text:
+    if (
+        re.search(r"setitem\(readonly array|Cannot modify readonly array|output that is read-only", text)
+        or WRITES_INPUT in text
+    ):
         return WRITES_INPUT
     lines = [line.strip() for line in text.splitlines() if not _PREAMBLE.match(line.strip())]
     for line in lines:
@@ -57,4 +75,4 @@ def _reason(text: str) -> str:
             return ours[0]
     if lines and lines[0].startswith("No implementation of function") and len(lines) > 1:
         return f"numba does not support the call {lines[1].removeprefix('>>> ')[:300]}."
-    return lines[0][:300] if lines else ""
+    return lines[0].partition(" Raised from ")[0][:300] if lines else ""

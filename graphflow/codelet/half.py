@@ -7,14 +7,13 @@ registers, so every load widens and every store rounds, in plain subscripts and 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.core.datamodel import models, register_default
-from numba.core.extending import intrinsic
+from numba.core.extending import lower_builtin
 from numba.core.typeconv import Conversion
 from numba.np.numpy_support import from_dtype
 
@@ -22,18 +21,18 @@ from graphflow.codelet.host_cpu import describe_host, has_feature
 from graphflow.dtypes import is_half
 
 I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+#: numba tells types apart by name, and passes that name to `np.dtype` to learn what to compute in. So each half is
+#: named by a spelling of float32 of its own.
+NUMBA_NAMES = {"float16": "<f4", "bfloat16": "=f4"}
 
 
 class Half(types.Float):
-    """Named float32, which is how the rest of numba finds the dtype to compute in."""
-
     def __init__(self, storage: str) -> None:
-        self.storage = storage
         super().__init__("float32")
+        self.storage, self.name = storage, NUMBA_NAMES[storage]
 
-    @property
-    def key(self) -> str:
-        return self.storage
+    def cast_python_value(self, value: Any) -> Any:
+        return np.float32(value)
 
     @property
     def mangling_args(self) -> tuple[str, tuple[()]]:
@@ -128,18 +127,24 @@ class HalfModel(models.PrimitiveModel):
         return widen(builder, self.fe_type, value)
 
 
-@cache
-def rounder(storage: str) -> Any:
-    """What `np.float16(x)` means in a codelet: the float32 that storing `x` and loading it again would give."""
-    half = Half(storage)
+class HalfClass(types.NumberClass):
+    """The type of `np.float16` in a codelet. It serves as a dtype, and calling it rounds as a store would."""
 
-    def to_half(typing_context: Any, value: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return widen(builder, half, narrow(builder, half, args[0]))
 
-        return types.float32(types.float32), generate
+class HalfConstructor:
+    """What stands in for `np.float16` or `bfloat16` among a codelet's globals."""
 
-    return intrinsic(to_half)
+    def __init__(self, storage: str) -> None:
+        self._numba_type_ = HalfClass(Half(storage))
+
+
+register_default(HalfClass)(models.OpaqueModel)
+
+
+@lower_builtin(HalfClass, types.Any)
+def _round(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    value = context.cast(builder, args[0], signature.args[0], types.float32)
+    return widen(builder, signature.return_type, narrow(builder, signature.return_type, value))
 
 
 def _constants(like: Any, scalar: Any) -> Callable[[float], Any]:

@@ -124,7 +124,7 @@ class _Builder:
         return dispatcher.overloads[argument_types]
 
     def _jit(self, function: FunctionType, *, for_python: bool = False, **options: Any) -> Any:
-        from graphflow.codelet.read_only import CodeletCompiler
+        from graphflow.codelet.pipeline import CodeletCompiler
 
         # Symbols from different processes meet in one namespace, so each name carries the digest.
         function.__qualname__ = f"{function.__name__}_{self.digest.hex}_{len(self.dispatchers)}"
@@ -143,11 +143,11 @@ class _Builder:
         return dispatcher
 
     def _substitute(self, value: Any) -> Any:
-        from graphflow.codelet.half import rounder
+        from graphflow.codelet.half import HalfConstructor
         from graphflow.codelet.simd_native import INTRINSICS
 
         if isinstance(value, type) and issubclass(value, np.generic) and value.__name__ in ("float16", "bfloat16"):
-            return rounder(value.__name__)
+            return HalfConstructor(value.__name__)
         if not isinstance(value, FunctionType):
             return None
         if value in INTRINSICS:

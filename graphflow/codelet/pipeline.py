@@ -1,22 +1,31 @@
-"""A numba pass that refuses the ways of writing to an `Input` that read-only array types let through."""
+"""numba's pipeline with two changes: 16-bit floats widen as they are loaded, and an `Input` cannot be written by the
+routes that read-only array types leave open."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from numba.core import ir, types
+from numba.core import ir, typeinfer, types
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
 from numba.core.typed_passes import NopythonTypeInference
 
 from graphflow.codelet.diagnosis import WRITES_INPUT
+from graphflow.codelet.half import Half
 
 _WRITING_METHODS = {"fill", "sort", "itemset", "put", "partition"}
 _WRITING_FUNCTIONS = (np.fill_diagonal, np.put, np.putmask, np.place, np.copyto, np.random.shuffle)
-#: Functions whose third argument, if given, receives the result.
+#: Functions that take an array for their result, and its position.
 _WITH_OUT = {np.dot: 2, np.outer: 2, np.round: 2, np.around: 2, np.clip: 3}
+
+
+class _WideningTypeVar(typeinfer.TypeVar):
+    """Gives no variable a half type, because parts of numba accept only a fixed list of scalar types."""
+
+    def add_type(self, tp: Any, loc: Any) -> Any:
+        return super().add_type(types.float32 if isinstance(tp, Half) else tp, loc)
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)
@@ -35,6 +44,14 @@ class RefuseWritesToInputs(FunctionPass):
 
 
 class CodeletCompiler(CompilerBase):
+    def compile_extra(self, function: Any) -> Any:
+        # numba has no hook for this. Its compiler lock is held, so no other thread sees the swap.
+        plain, typeinfer.TypeVar = typeinfer.TypeVar, _WideningTypeVar
+        try:
+            return super().compile_extra(function)
+        finally:
+            typeinfer.TypeVar = plain
+
     def define_pipelines(self) -> list[Any]:
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(RefuseWritesToInputs, NopythonTypeInference)
@@ -50,18 +67,14 @@ def _fault(expression: ir.Expr, typemap: dict[str, Any]) -> str | None:
         if expression.attr in ("flat", "ctypes"):
             return f"`.{expression.attr}` would let an Input be written. Use `.ravel()`."
         return WRITES_INPUT if expression.attr in _WRITING_METHODS else None
-    if expression.op == "inplace_binop":
-        return WRITES_INPUT if read_only(expression.lhs) else None
     if expression.op != "call":
         return None
     function = getattr(typemap[expression.func.name], "typing_key", None)
     written = [value for name, value in expression.kws if name == "out"]
-    if isinstance(function, np.ufunc):
-        written += expression.args[function.nin :]
-    elif function in _WRITING_FUNCTIONS:
+    if function in _WRITING_FUNCTIONS:
         written += expression.args[:1]
     elif function in _WITH_OUT:
         written += expression.args[_WITH_OUT[function] :]
-    elif function is np.nditer and read_only(*expression.args):
-        return "`np.nditer` would let an Input be written. Loop over `.ravel()`."
+    elif function in (np.nditer, np.ascontiguousarray, np.asfortranarray) and read_only(*expression.args):
+        return f"`np.{function.__name__}` would let an Input be written. Use `.ravel()` or `.copy()`."
     return WRITES_INPUT if read_only(*written) else None

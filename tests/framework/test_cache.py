@@ -1,0 +1,115 @@
+"""Compiled code is reused, and never stale."""
+
+import os
+import shutil
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+from support.small import on_tile
+
+import graphflow as gf
+from graphflow import Output
+from graphflow.codelet import cache, native
+
+SCRIPT = """
+import numpy as np, graphflow as gf, helpers
+@gf.codelet
+def fill(y: gf.Output[np.int64]):
+    y[:] = helpers.value() + np.ones(2).sum()
+graph = gf.Graph()
+y = graph.add_variable(np.int64, 1)
+graph.map_linearly(y)
+step = graph.add_compute_set()
+graph.add_vertex(step, fill, 0, y=y)
+engine = gf.Engine(graph, gf.Execute(step))
+engine.run()
+print(engine.read(y)[0])
+"""
+SCALE = 1
+
+
+def value_of(codelet):
+    return on_tile(codelet, y=np.zeros(1, np.int64))["y"][0]
+
+
+def constant(number):
+    @gf.codelet
+    def fill(y: Output):
+        y[0] = number
+
+    return fill
+
+
+def test_closures_of_one_function_stay_apart():
+    assert [value_of(constant(number)) for number in (3, 4, 3)] == [3, 4, 3]
+
+
+def test_changes_to_globals_arrays_helpers_and_modules_are_seen(monkeypatch):
+    table, settings = np.array([10]), types.ModuleType("settings")
+    settings.offset, settings.helper = 100, lambda: 1000
+
+    @gf.codelet
+    def fill(y: Output):
+        y[0] = SCALE + table[0] + settings.offset + settings.helper()
+
+    seen = [value_of(fill)]
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    seen.append(value_of(fill))
+    table[0] = 20
+    seen.append(value_of(fill))
+    settings.offset = 200
+    seen.append(value_of(fill))
+    settings.helper = lambda: 2000
+    assert [*seen, value_of(fill)] == [1111, 1112, 1122, 1222, 2222]
+
+
+def test_a_codelet_with_no_source_file():
+    scope = {"gf": gf}
+    for number in (5, 6):
+        exec(f"@gf.codelet\ndef fill(y: gf.Output):\n    y[0] = {number}", scope)
+        assert value_of(scope["fill"]) == number
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:2000] + b"\0" * 99 + b[2099:]]
+)
+def test_a_damaged_entry_is_replaced(damage, tmp_path, monkeypatch):
+    value_of(constant(0))
+    monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(native, "_loaded", {})
+    value_of(constant(8))
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.read_cached(entry.name) is None
+    monkeypatch.setattr(native, "_loaded", {})
+    assert value_of(constant(8)) == 8
+    assert cache.read_cached(entry.name)
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert value_of(constant(9)) == 9
+
+
+def test_processes_share_the_cache_and_see_edits(tmp_path):
+    value_of(constant(0))
+    # A copy of the warm cache spares each process from compiling the interpreter.
+    shutil.copytree(cache.folder(), tmp_path / "cache", ignore=shutil.ignore_patterns("*.part"))
+    environment = os.environ | {"GRAPHFLOW_CACHE_DIR": str(tmp_path / "cache"), "GRAPHFLOW_LOG": "debug"}
+
+    def start():
+        command = [sys.executable, "-B", "-c", SCRIPT]
+        return subprocess.Popen(
+            command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+
+    (tmp_path / "helpers.py").write_text("def value():\n    return 1\n")
+    assert [process.communicate()[0] for process in [start(), start()]] == ["3\n", "3\n"]
+    output, log = start().communicate()
+    assert (output, "loaded fill" in log, "compiled" in log) == ("3\n", True, False)
+    (tmp_path / "helpers.py").write_text("def value():\n    return 2\n")
+    assert start().communicate()[0] == "4\n"

@@ -1,0 +1,82 @@
+"""The region algebra against plain sets, and single passes on inputs made by hand."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import graphflow as gf
+from graphflow.compiler.control import lower_control
+from graphflow.compiler.liveness import find_liveness
+from graphflow.compiler.placement import Uses
+from graphflow.compiler.schedule import Block, Branch, Control, Loop, Placement, Run
+from graphflow.regions.arrays import ints
+from graphflow.regions.intervals import Intervals
+from graphflow.regions.keys import KeySpace
+from graphflow.regions.owners import Owners
+
+triples = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30), st.integers(1, 12)), max_size=8)
+
+
+def intervals(rows):
+    label, start, size = ints(rows).reshape(-1, 3).T
+    return Intervals(label, start, start + size)
+
+
+def points(keys):
+    return [(keys.label[i], key) for i in range(len(keys)) for key in range(keys.start[i], keys.stop[i])]
+
+
+@given(triples, triples)
+def test_interval_sets(first, second):
+    a, b = intervals(first), intervals(second)
+    assert points(a.union()) == sorted(set(points(a)))
+    assert points(a.union().minus(b.union())) == sorted(set(points(a)) - set(points(b)))
+    others = {key for _, key in points(b)}
+    assert a.touch(b.unlabelled().union()).tolist() == [bool(others & set(range(s, s + n))) for _, s, n in first]
+    keys = [key for _, key in points(a)]
+    twice = [key for key in keys if keys.count(key) > 1]
+    assert (a.first_overlap() or [None])[-1] == min(twice, default=None)
+
+
+@given(triples, triples)
+def test_owners(strokes, asked):
+    painted = np.full(50, -1)
+    for tile, start, size in strokes:
+        painted[start : start + size] = tile
+    keys = intervals(strokes)
+    owners = Owners.paint(keys.labelled(np.arange(len(keys))), keys.label, 50)
+    np.testing.assert_array_equal(np.repeat(owners.tile, np.diff(owners.edges)), painted)
+    assert owners.held_within(intervals(asked)).tolist() == [(painted[s : s + n] == t).sum() for t, s, n in asked]
+    runs = [np.split(painted[s : s + n], np.flatnonzero(np.diff(painted[s : s + n])) + 1) for _, s, n in asked]
+    assert owners.words(intervals(asked), 4).tolist() == [sum(-(-len(run) // 4) for run in each) for each in runs]
+
+
+def test_lowering_shares_steps_and_unrolls_nothing():
+    compute_set = gf.Graph().add_compute_set()
+    body = gf.Sequence(gf.Execute(compute_set), gf.Execute(compute_set))
+    control, leaves = lower_control({"a": gf.Repeat(10**6, body), "b": body})
+    assert leaves == [compute_set]
+    assert control == Control((Run((), 0), Block((0, 0)), Block(()), Loop((2, 1), 10**6)), {"a": 3, "b": 1})
+
+
+def test_liveness_follows_bytes_through_loops_and_branches():
+    keys = KeySpace.choose(ints([8, 8]), ints([4, 4]), [])
+    placement = Placement((None, None), keys, None, 1)
+
+    def step(read=(), written=()):
+        uses = Uses({})
+        for name, spans in (("read", read), ("written", written)):
+            vars(uses)[name] = intervals([(0, keys.base[variable] + start, size) for variable, start, size in spans])
+        return uses
+
+    first_half, second_half, both, other = (0, 0, 4), (0, 4, 4), (0, 0, 8), (1, 0, 8)
+    uses = [step(written=[first_half]), step(written=[second_half]), step([both], [other]), step([other]), step()]
+    runs = (*(Run((), i) for i in range(5)), Block(()))
+
+    def live(*nodes):
+        control = Control((*runs, *nodes), {"main": len(runs) + len(nodes) - 1})
+        return [sorted(each) for each in find_liveness(control, uses, placement, frozenset({0, 1}))[:4]]
+
+    assert live(Block((0, 1, 2, 3)), Loop((5, 6), 9)) == [[0], [0], [0, 1], [1]]
+    # If the second half is written only sometimes, an earlier round's value may be read.
+    assert live(Branch((4, 1, 5), (0,)), Block((0, 6, 2, 3)), Loop((5, 7), 9)) == [[0], [0], [0, 1], [0, 1]]
