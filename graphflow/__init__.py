@@ -1,7 +1,7 @@
 """Program tiled, bulk-synchronous processors in Python, and see what the chip would have spent.
 
-The public names are those in the `__all__` of this module, `graphflow.simd`, `graphflow.host`, `graphflow.codelets`
-and `graphflow.apps`. Everything else is private.
+The public names are those in the `__all__` of this module, `graphflow.simd`, `graphflow.host`, `graphflow.apps`
+and `graphflow.apps.files`. Everything else is private.
 """
 
 import importlib
@@ -94,7 +94,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("host", "codelets"):
+    if name in ("apps", "codelets", "host"):
         return importlib.import_module(f"graphflow.{name}")
     raise AttributeError(f"module 'graphflow' has no attribute {name!r}")
 

@@ -158,8 +158,12 @@ def prefetch(array: NDArray[Any], index: SupportsIndex) -> None:
 
 
 def fma(a: Any, b: Any, c: Any) -> Vector:
-    """`a * b + c` on floats, rounded once. Plain `a * b + c` is never fused."""
-    return _lanewise(lambda a, b, c: (np.longdouble(1) * a * b + c).astype(c.dtype), a, b, c)
+    """`a * b + c`, rounded once. Plain `a * b + c` is never fused."""
+
+    def fused(a: Any, b: Any, c: Any) -> Any:
+        return ((a.astype(np.longdouble) if c.dtype.kind == "f" else a) * b + c).astype(c.dtype)
+
+    return _lanewise(fused, a, b, c)
 
 
 def minimum(a: Any, b: Any) -> Vector:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import graphflow as gf
 from graphflow.codelets import vectors
 from graphflow.host.arguments import check_op, checked, operand
+from graphflow.host.placement import pieces
 
 #: A tile receives two words for each value that it combines, and a further level costs about 300 cycles.
 _FAN_IN = 64
@@ -28,7 +29,7 @@ def dot(
     """The sum of `x * y` over every element, as a 0-d float64 tensor. The work is done where `x` lies."""
     check_op("dot", graph, program)
     y = operand(graph, "dot's y", y, _floats("dot", x).shape, x.dtype)
-    tiles, (xs, ys) = _pieces(graph, x, y)
+    tiles, (xs, ys) = pieces(graph, x, y)
     return _tree(graph, program, tiles, vectors.dot, {"x": xs, "y": ys}, vectors.total, out, name)
 
 
@@ -37,7 +38,7 @@ def norm(
 ) -> gf.Tensor:
     """The 2-norm of all the elements, as a 0-d float64 tensor."""
     check_op("norm", graph, program)
-    tiles, (xs,) = _pieces(graph, _floats("norm", x))
+    tiles, (xs,) = pieces(graph, _floats("norm", x))
     return _tree(graph, program, tiles, vectors.norm, {"x": xs}, vectors.norm, out, name)
 
 
@@ -47,7 +48,7 @@ def normalize(
     """`x` scaled to a 2-norm of 1. Zeros stay zeros."""
     length = norm(graph, program, x, name=f"{name}/norm")
     out = graph.clone(x, name=name) if out is None else checked("normalize's out", out, x.shape, x.dtype)
-    tiles, (xs, outs) = _pieces(graph, x, out)
+    tiles, (xs, outs) = pieces(graph, x, out)
     step = graph.add_compute_set(f"{name}/divide")
     graph.add_vertices(step, vectors.divide, tiles, x=xs, by=length, out=outs)
     program.add(gf.Execute(step))
@@ -58,17 +59,6 @@ def _floats(op: str, x: object) -> gf.Tensor:
     if not isinstance(x, gf.Tensor) or x.dtype.kind in "biu":
         raise gf.GraphError(f"{op} takes a tensor of floats, not {x!r}.")
     return x
-
-
-def _pieces(graph: gf.Graph, x: gf.Tensor, *others: gf.Tensor) -> tuple[NDArray[Any], list[Sequence[gf.Tensor]]]:
-    """A tile for each piece of `x`, and the matching pieces of every tensor."""
-    tiles, starts, _ = graph.get_tile_intervals(x)
-    if not 0 < len(tiles) <= 2 * graph.target.num_tiles:
-        # A scattered mapping would need a vertex for every few elements. Moving the data costs less.
-        starts = np.unique(np.linspace(0, x.size, graph.target.num_tiles, endpoint=False, dtype=np.int64))
-        tiles = np.arange(len(starts))
-    # An unmapped piece is left for the compiler, which says what to do about it.
-    return np.maximum(tiles, 0), [tensor.flatten().split(starts[1:]) for tensor in (x, *others)]
 
 
 def _tree(

@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 log = logging.getLogger("graphflow")
+MOST_ENTRIES = 4000
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -36,11 +37,20 @@ def write_cached(key: str, payload: bytes) -> None:
             temporary = Path(file.name)
             file.write(_checksum(key, payload) + payload)
         temporary.replace(folder() / key)
+        _evict()
     except OSError as error:
         log.debug("compiled code was not cached: %s", error)
         if temporary is not None:
             with contextlib.suppress(OSError):
                 temporary.unlink()
+
+
+def _evict() -> None:
+    """Drops the oldest entries when there are too many. One that is still in use is simply compiled again."""
+    entries = list(folder().glob("[0-9a-f]" * 32))
+    if len(entries) > MOST_ENTRIES:
+        for entry in sorted(entries, key=lambda path: path.stat().st_mtime)[: -MOST_ENTRIES * 3 // 4]:
+            entry.unlink(missing_ok=True)
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -43,6 +43,8 @@ def compile_error(codelet: Codelet, signature: Signature, error: Exception) -> C
     if code := linecache.getline(place.file, place.line).strip():
         lines.append(f"    {code}")
     lines.append(_reason(text) or type(error).__name__)
+    if re.search(r"breakpoint|FORMAT_VALUE|f-string", lines[-1]):
+        lines[-1] += " To debug, make the engine with mode='python'."
     typed = [(f, t) for f, t in zip(codelet._connected, signature, strict=True) if f.is_tensor]
     if typed:
         lines.append(

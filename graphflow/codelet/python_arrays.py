@@ -13,22 +13,25 @@ from graphflow.errors import CodeletError
 from graphflow.regions.arrays import Array
 
 
-class HalfArray(np.ndarray):
-    """16-bit floats as storage: elements load as float32, and a store rounds from float32."""
+class FieldArray(np.ndarray):
+    """Narrow elements as storage. A 16-bit float loads as float32, and a store rounds from float32. A narrow integer
+    loads as int64, which is what numba computes in, and a store wraps around."""
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
-        return np.float32(item) if isinstance(item, np.generic) and is_half(self.dtype) else item
+        if not isinstance(item, np.generic) or not _is_narrow(self.dtype):
+            return item
+        return np.float32(item) if is_half(self.dtype) else np.int64(item)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         with np.errstate(over="ignore"):
-            super().__setitem__(index, np.asarray(value, widened(self.dtype)))
+            super().__setitem__(index, np.asarray(value).astype(widened(self.dtype)))
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
-        wide = [np.asarray(x, widened(x.dtype)) if isinstance(x, HalfArray) else x for x in inputs]
+        wide = [np.asarray(x, widened(x.dtype)) if isinstance(x, FieldArray) else x for x in inputs]
         (out,) = options.pop("out", (None,))
         result = getattr(ufunc, method)(*wide, **options)
         if out is None:
@@ -55,7 +58,13 @@ def _array(field: Field, value: Any, what: str) -> Array:
     if not isinstance(value, np.ndarray) or (field.dtype is not None and value.dtype != field.dtype):
         found = f"a {value.dtype} array" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
         raise CodeletError(f"{what} is declared {field!r}, and got {found}.")
-    array = np.atleast_1d(value).view(HalfArray if is_half(value.dtype) and type(value) is np.ndarray else type(value))
+    array = np.atleast_1d(value).view(
+        FieldArray if _is_narrow(value.dtype) and type(value) is np.ndarray else type(value)
+    )
     if field.kind is Kind.INPUT:
         array.flags.writeable = False
     return array
+
+
+def _is_narrow(dtype: np.dtype) -> bool:
+    return is_half(dtype) or (dtype.kind in "iu" and dtype.itemsize < 8)

@@ -277,7 +277,12 @@ def _folding(operation: Operation, kinds: Any) -> Callable[..., Definition]:
     return define
 
 
-for _function in (simd.fma, simd.sqrt, simd.floor, simd.rint):
+def _multiply_add(builder: Any, dtype: Any, a: Any, b: Any, c: Any) -> Any:
+    return float_function("fma")(builder, dtype, a, b, c) if is_float(dtype) else builder.add(builder.mul(a, b), c)
+
+
+_native(simd.fma)(_lanewise(_multiply_add, floats_only=False))
+for _function in (simd.sqrt, simd.floor, simd.rint):
     _native(_function)(_lanewise(float_function(_function.__name__), floats_only=True))
 _native(simd.minimum)(_lanewise(extreme("<"), floats_only=False))
 _native(simd.maximum)(_lanewise(extreme(">"), floats_only=False))

@@ -9,7 +9,7 @@ import numpy as np
 from graphflow.graph.storage import Join, Variable
 from graphflow.graph.strided import View
 from graphflow.graph.views import Views
-from graphflow.regions.arrays import ints, starts_of
+from graphflow.regions.arrays import starts_of
 
 
 def storage_axes(view: View) -> list[int]:
@@ -37,13 +37,9 @@ def _in_address_order(view: View, variable: Variable) -> View:
     start, buffer, address, length = (
         np.concatenate([getattr(part, name) for part in parts]) for name in ("offset", "item", "position", "size")
     )
-    itemsize = variable.dtype.itemsize
     stored = np.lexsort((start, address, buffer))
     offset = np.empty_like(start)
-    offset[stored] = starts_of(length[stored])[:-1] * itemsize
+    offset[stored] = starts_of(length[stored])[:-1]
     order = np.argsort(start)
-    if (order == stored).all():
-        return View.packed(variable, view.shape, variable.dtype)
-    strides = np.broadcast_to(ints([itemsize]), (len(order), 1))
-    join = Join.of((itemsize,), length[order], [variable], order * 0, offset[order], strides)
-    return View.packed(join, view.shape, variable.dtype)
+    whole = View.packed(variable, view.shape, variable.dtype)
+    return whole.runs(offset[order], length[order], np.ones_like(order)).reshaped(view.shape)

@@ -25,7 +25,7 @@ from graphflow.graph.strided import Shape, View, as_shape
 from graphflow.graph.tensor import Tensor, TensorList, view_of
 from graphflow.graph.vertices import ComputeSet
 from graphflow.graph.views import Views
-from graphflow.regions.arrays import Array, Ints, ints, run_starts
+from graphflow.regions.arrays import Array, Ints, ints, run_starts, starts_of
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.owners import UNMAPPED
@@ -172,6 +172,18 @@ class Graph:
         first = run_starts(runs.label).tolist()
         return {int(runs.label[a]): pieces[a:b] for a, b in zip(first, [*first[1:], len(runs)], strict=False)}
 
+    def split_by_tile(self, t: Tensor, *others: Tensor) -> tuple[Ints, list[Sequence[Tensor]]]:
+        """`(tiles, [pieces, *other_pieces])`: `pieces[i]` is all of `t` that is on `tiles[i]` (-1 for none), as one
+        1-d view in storage order. The others, which have the shape of `t`, are cut into the matching elements."""
+        views = [self._view(tensor) for tensor in (t, *others)]
+        if different := [other for other in others if other.shape != t.shape]:
+            raise GraphError(f"split_by_tile takes tensors of one shape, not {t!r} and {different[0]!r}.")
+        runs = self._contents.mapping.stored_runs(views[0])
+        first = run_starts(runs.item)
+        cuts = starts_of(runs.size)[np.append(first, len(runs))]
+        ordered = [Tensor(view.runs(runs.position, runs.size, runs.steps[:, 0])) for view in views]
+        return self._own_tiles(runs.item[first]), [tensor.slices(cuts[:-1], cuts[1:]) for tensor in ordered]
+
     # Work
 
     def add_compute_set(self, name: str = "") -> ComputeSet:
@@ -298,5 +310,9 @@ class Graph:
 
     def _runs(self, t: Tensor) -> Intervals:
         runs = self._contents.mapping.runs(self._view(t))
-        tile, between = np.divmod(runs.label - self._tiles.start, self._tiles.step)
-        return runs.labelled(np.where((tile >= 0) & (tile < len(self._tiles)) & (between == 0), tile, UNMAPPED))
+        return runs.labelled(self._own_tiles(runs.label))
+
+    def _own_tiles(self, tiles: Ints) -> Ints:
+        """Tiles of the whole target under this graph's numbers."""
+        tile, between = np.divmod(tiles - self._tiles.start, self._tiles.step)
+        return np.where((tile >= 0) & (tile < len(self._tiles)) & (between == 0), tile, UNMAPPED)

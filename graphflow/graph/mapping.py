@@ -66,6 +66,17 @@ class Mapping:
 
     def pieces(self, view: View) -> Boxes:
         """Boxes of a view's flat element indices, each on one tile, which is its item (-1 if unmapped)."""
+        _, keyed = self._by_tile(view)
+        return replace(keyed.swapped(), item=keyed.item)
+
+    def stored_runs(self, view: View) -> Boxes:
+        """Boxes of one axis that list a view's elements by tile, and on each tile in storage order. The item is the
+        tile, and positions are flat indices."""
+        keys, keyed = self._by_tile(view)
+        runs = keys.unkeyed(keyed).simplified().unrolled(1)
+        return runs[np.lexsort((runs.offset, runs.space, runs.item))]
+
+    def _by_tile(self, view: View) -> tuple[KeySpace, Boxes]:
         variables = sorted(view.base.variables, key=lambda variable: variable.index)
         table = Views.of([view])
 
@@ -76,7 +87,7 @@ class Mapping:
         # An element is where its first byte is, which is what a view with one-byte elements picks out.
         first_bytes = renumbered(replace(table, dtype=np.dtype(np.uint8)).boxes())
         boxes, tile = owners.split_boxes(keys.keyed(first_bytes))
-        return replace(boxes.swapped(), item=tile)
+        return keys, replace(boxes, item=tile)
 
     def runs(self, view: View) -> Intervals:
         """The longest runs of a view's flat indices that are on one tile, in order, labelled by tile."""

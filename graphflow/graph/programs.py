@@ -23,7 +23,7 @@ class Program:
 
     def _checked(self, child: object) -> Program:
         if not isinstance(child, Program):
-            hints = {ComputeSet: " Wrap it in gf.Execute.", list: " Unpack it into gf.Sequence(*programs)."}
+            hints = {ComputeSet: " Wrap it in gf.Execute.", list: " Unpack the list with *."}
             raise GraphError(f"{type(self).__name__} takes programs, not {child!r}.{hints.get(type(child), '')}")
         return child
 

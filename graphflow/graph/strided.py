@@ -11,7 +11,7 @@ import numpy as np
 
 from graphflow.errors import GraphError, GraphIndexError
 from graphflow.graph.storage import Join, Storage
-from graphflow.regions.arrays import Ints, ints
+from graphflow.regions.arrays import Ints, ints, starts_of
 
 Shape = tuple[int, ...]
 
@@ -84,6 +84,17 @@ class View(NamedTuple):
     def repacked(self) -> View:
         """The same elements as a packed view of a join."""
         return _joined([self])
+
+    def runs(self, start: Ints, length: Ints, step: Ints) -> View:
+        """A 1-d view of runs of this one's flat elements, end to end."""
+        flat = self.reshaped((math.prod(self.shape),))
+        if not len(start) or ((start == starts_of(length)[:-1]) & ((step == 1) | (length == 1))).all():
+            return flat.indexed(slice(int(length.sum())))
+        (stride,) = flat.strides
+        join = Join.of(
+            (self.dtype.itemsize,), length, [flat.base], start * 0, flat.offset + start * stride, step[:, None] * stride
+        )
+        return View.packed(join, join.shape[:1], self.dtype)
 
     def indexed(self, index: Any) -> View:
         items = _index_items(index, self.shape)

@@ -66,6 +66,11 @@ class Tensor:
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise GraphError(f"{self!r} is a view and holds no data. Get its values with engine.read(tensor).")
 
+    def _no_arithmetic(self, other: object) -> NoReturn:
+        raise GraphError(f"{self!r} is a view, and has no operators. Compute with a codelet or a graphflow.host op.")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __matmul__ = _no_arithmetic
+
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """The same elements in row-major order under another shape, in which one size may be -1."""
         sizes = as_shape(shape[0] if len(shape) == 1 else shape, unknown=True)

@@ -21,7 +21,7 @@ def summary(profile: Profile) -> str:
     lines += [
         f"  exchanged  {profile.exchanged_bytes:,} bytes",
         f"  memory     {memory.max():,} of {target.bytes_per_tile:,} bytes on the fullest tile ({memory.argmax()}); "
-        f"{int((memory > target.reserved_bytes).sum()):,} tiles in use",
+        f"tiles in use: {int((memory > target.reserved_bytes).sum()):,}",
     ]
     steps = sorted((step for step in profile._steps if step.cycles.total), key=lambda step: -step.cycles.total)
     if steps:

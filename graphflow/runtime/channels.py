@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
@@ -56,6 +56,8 @@ class HostChannel:
 
     def _whole_transfers(self, peer: Any) -> Array:
         channel = self.channel
+        if isinstance(peer, Iterator):
+            raise GraphError(f"{channel} takes an array or a function. For an iterator, pass its __next__.")
         if isinstance(channel, InputStream):
             converted = cast_within_kind(peer, channel.dtype, str(channel))
             peer = peer if isinstance(peer, np.ndarray) else converted

@@ -24,10 +24,12 @@ def vertex_error(
     return CodeletError("\n".join([*lines, remedy]).rstrip())
 
 
-def raised_error(step: Step, group: Group, vertex: int, error: BaseException) -> CodeletError:
+def raised_error(
+    step: Step, group: Group, vertex: int, error: BaseException, line: SourceLine | None = None
+) -> CodeletError:
     """For an exception that a codelet raised, which becomes the cause."""
     fault = f"raised {type(error).__name__}{': ' * bool(str(error))}{error}"
-    failure = vertex_error(step, group, vertex, fault, codelet_line(group, error))
+    failure = vertex_error(step, group, vertex, fault, codelet_line(group, error) or line)
     failure.__cause__ = error
     return failure
 

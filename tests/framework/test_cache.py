@@ -89,6 +89,16 @@ def test_a_damaged_entry_is_replaced(damage, tmp_path, monkeypatch):
     assert cache.read_cached(entry.name)
 
 
+def test_old_entries_are_dropped_and_other_files_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 4)
+    (tmp_path / "notes").touch()
+    for number in range(5):
+        cache.write_cached(f"{number:032x}", b"code")
+        os.utime(tmp_path / f"{number:032x}", (number, number))
+    assert sorted(path.name[-1] for path in tmp_path.iterdir()) == ["2", "3", "4", "s"]
+
+
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path / "file" / "cache"))

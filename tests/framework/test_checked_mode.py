@@ -76,6 +76,15 @@ def test_a_read_outside_the_footprint():
     assert "y[i] = x[i] + 1" in message
 
 
+def mismatched(x: Input, y: Output):
+    part = x[1:]
+    y[:] = part
+
+
+def test_an_error_inside_numba_gets_its_line():
+    assert line_of(mismatched) in failure(mismatched)
+
+
 def test_the_first_infinity():
     message = failure(overflows, check_finite=True)
     assert "wrote inf to field 'y' at [2]" in message

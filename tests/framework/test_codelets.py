@@ -279,6 +279,17 @@ def test_helpers_may_be_plain_jitted_or_recursive(mode):
     assert on_tile(uses_helpers, mode, x=np.array([10, 0]))["x"].tolist() == [110, 111]
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_narrow_integers_widen_on_load_and_wrap_on_store(mode):
+    @gf.codelet
+    def add_up(x: InOut[np.uint8], out: Output[np.int64]):
+        out[0] = sum(x)
+        x[0] += x[1]
+
+    result = on_tile(add_up, mode, x=np.uint8([200, 200]), out=np.int64([0]))
+    assert (result["out"][0], result["x"][0]) == (400, 144)
+
+
 def test_postponed_annotations_may_name_a_local():
     def make(dtype):
         @gf.codelet

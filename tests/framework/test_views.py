@@ -87,6 +87,13 @@ def test_the_last_mapping_wins_through_any_view(rng, fold):
         np.testing.assert_array_equal(graph.get_tile_mapping(asked.tensor), wanted)
         np.testing.assert_array_equal(graph.get_tile_mapping(graph.clone(asked.tensor, np.int16)), wanted)
         regions = graph.get_tile_regions(asked.tensor)
+        other = Twin.of(graph.add_variable(np.int8, asked.shape[::-1]), 3).apply(lambda t: t.T)
+        tiles, (own, matching) = graph.split_by_tile(asked.tensor, other.tensor)
+    assert tiles.tolist() == sorted(set(wanted.ravel()))
+    partner = dict(zip(other.ids.ravel(), asked.ids[..., 0].ravel(), strict=True))
+    for tile, piece, match in zip(tiles, own, matching, strict=True):
+        assert sorted(byte_numbers(match).ravel()) == sorted(other.ids[wanted == tile].ravel())
+        assert [partner[byte] for byte in byte_numbers(match).ravel()] == byte_numbers(piece)[:, 0].tolist()
     assert set(regions) == set(wanted.ravel()) - {-1}
     for tile, pieces in regions.items():
         np.testing.assert_array_equal(byte_numbers(gf.concat(pieces)), asked.ids[wanted == tile])

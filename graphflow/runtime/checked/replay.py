@@ -11,7 +11,7 @@ import numpy as np
 
 from graphflow.buffers import address_of
 from graphflow.codelet.capture import uncompiled
-from graphflow.codelet.python_arrays import HalfArray
+from graphflow.codelet.python_arrays import FieldArray
 from graphflow.compiler.schedule import Group
 from graphflow.regions.arrays import Array, Mask
 from graphflow.runtime.failures import codelet_line
@@ -20,7 +20,8 @@ from graphflow.source import SourceLine
 
 
 class Fault(Exception):
-    """What a watched array saw: a forbidden read of `element`, or else a bad index or a value that is not finite."""
+    """What a watched array saw: a forbidden read of `element`, or else a bad index or a value that is not finite.
+    Any other exception is a fault with no culprit."""
 
     def __init__(self, culprit: Any, element: int | None = None, detail: str = "") -> None:
         super().__init__(detail)
@@ -37,7 +38,7 @@ class _Watch:
     finite: bool
 
 
-class Traced(HalfArray):
+class Traced(FieldArray):
     """An array whose views all report to one watch."""
 
     _watch: _Watch | None
@@ -115,7 +116,8 @@ def replay(group: Group, vertex: int, arrays: dict[str, list[Array]], workers: i
     except Fault as fault:
         fault.line = codelet_line(group, fault)
         return fault
-    except Exception:
-        # The fault is known already. This run could only have added its line.
-        return None
+    except Exception as error:
+        unwatched = Fault(None, detail=str(error))
+        unwatched.line = codelet_line(group, error)
+        return unwatched
     return None

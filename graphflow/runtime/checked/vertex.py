@@ -21,6 +21,9 @@ from graphflow.runtime.vertex_table import vertex_table
 from graphflow.source import SourceLine
 
 
+_UNWRITTEN_REMEDY = "Write every element (`y[:] = ...`, not `y = ...`), or declare it InOut to keep the old values."
+
+
 @dataclass(eq=False)
 class _Outcome:
     """Of one run: the elements of each written argument, and what the vertex returned or raised."""
@@ -61,9 +64,7 @@ class CheckedVertex:
                     f"left {int(untouched.sum()):,} of the {len(untouched):,} elements of Output {argument.name} "
                     f"unwritten, the first at {argument.index(int(untouched.argmax()))}"
                 )
-                raise self._error(
-                    fault, remedy="Write every element, or declare the field InOut to keep the old values."
-                )
+                raise self._error(fault, remedy=_UNWRITTEN_REMEDY)
             if self.check_finite and is_float(argument.dtype):
                 self._check_finite(argument, elements)
             argument.data[:] = elements.view(np.uint8)
@@ -137,12 +138,13 @@ class CheckedVertex:
         return self._error(fault, line, "Write it in an earlier step, or make it an ordinary variable.")
 
     def _raised_error(self, error: Exception) -> CodeletError:
-        if isinstance(error, IndexError) and (found := self._replay([])):
+        found = self._replay([])
+        if isinstance(error, IndexError) and found and found.culprit:
             shape = found.culprit.shape
             return self._error(
                 f"indexed field {found.culprit.name}, of shape {shape}, out of bounds: {found}", found.line
             )
-        return raised_error(self.step, self.group, self.vertex, error)
+        return raised_error(self.step, self.group, self.vertex, error, found and found.line)
 
     def _check_finite(self, argument: Argument, elements: Array) -> None:
         values = elements.view(argument.dtype)
