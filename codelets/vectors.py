@@ -35,15 +35,6 @@ def dot(x: Input, y: Input, out: Output[np.float64]) -> None:
 
 
 @gf.codelet(cycles=_streaming_cycles, supervisor=True)
-def total(x: Input[np.float64], out: Output[np.float64]) -> None:
-    """out[1] = the sum of x[n]."""
-    result = 0.0
-    for value in x:
-        result += value
-    out[0] = result
-
-
-@gf.codelet(cycles=_streaming_cycles, supervisor=True)
 def norm(x: Input, out: Output[np.float64]) -> None:
     """out[1] = the 2-norm of x[n], even where the squares would overflow or vanish."""
     squares, scale = _dot(x, x), 1.0

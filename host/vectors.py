@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
-from graphflow.codelets import vectors
+from graphflow.codelets import reductions, vectors
 from graphflow.host.arguments import check_op, checked, operand
 from graphflow.host.placement import pieces
+from graphflow.host.tree import Tree
 
-#: A tile receives two words for each value that it combines, and a further level costs about 300 cycles.
-_FAN_IN = 64
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -30,7 +29,8 @@ def dot(
     check_op("dot", graph, program)
     y = operand(graph, "dot's y", y, _floats("dot", x).shape, x.dtype)
     tiles, (xs, ys) = pieces(graph, x, y)
-    return _tree(graph, program, tiles, vectors.dot, {"x": xs, "y": ys}, vectors.total, out, name)
+    total = reductions.fold_rows("sum", _FLOAT64)
+    return _scalar(graph, program, tiles, vectors.dot, {"x": xs, "y": ys}, total, out, name)
 
 
 def norm(
@@ -39,7 +39,7 @@ def norm(
     """The 2-norm of all the elements, as a 0-d float64 tensor."""
     check_op("norm", graph, program)
     tiles, (xs,) = pieces(graph, _floats("norm", x))
-    return _tree(graph, program, tiles, vectors.norm, {"x": xs}, vectors.norm, out, name)
+    return _scalar(graph, program, tiles, vectors.norm, {"x": xs}, vectors.norm, out, name)
 
 
 def normalize(
@@ -61,7 +61,7 @@ def _floats(op: str, x: object) -> gf.Tensor:
     return x
 
 
-def _tree(
+def _scalar(
     graph: gf.Graph,
     program: gf.Sequence,
     tiles: NDArray[Any],
@@ -71,18 +71,8 @@ def _tree(
     out: gf.Tensor | None,
     name: str,
 ) -> gf.Tensor:
-    level = 0
-    while True:
-        last = len(tiles) == 1
-        if last and out is not None:
-            results = checked(f"{name}'s out", out, (), _FLOAT64)[None]
-        else:
-            results = graph.add_variable(_FLOAT64, len(tiles), name if last else f"{name}/partials", temporary=not last)
-            graph.set_tile_mapping(results, tiles)
-        step = graph.add_compute_set(f"{name}/combine{level}" if level else name)
-        graph.add_vertices(step, codelet, tiles, out=results, **fields)
-        program.add(gf.Execute(step))
-        if last:
-            return results[0] if out is None else out
-        codelet, fields = combine, {"x": results.split(np.arange(_FAN_IN, len(tiles), _FAN_IN))}
-        tiles, level = tiles[::_FAN_IN], level + 1
+    result = graph.add_variable(_FLOAT64, (), name) if out is None else checked(f"{name}'s out", out, (), _FLOAT64)
+    mapped = frozenset(() if out is None else {"out"})
+    tree = Tree(graph, program, name, combine, {"out": result[None]}, {"out": ("x", _FLOAT64)}, mapped)
+    tree.fold_from(codelet, tiles, None, **fields)
+    return result

@@ -1,0 +1,179 @@
+"""Layer norm and its gradient, for whole rows and for a row that is in parts.
+
+A mean that is far larger than the spread does not fit one float32 closely enough. So it is held as a `centre` near it,
+whose subtraction from the row is exact, and the small `offset` that is the mean of what remains.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import graphflow as gf
+from graphflow import Input, Output, simd
+from graphflow.codelets.costs import START, share
+from graphflow.codelets.lanes import LANES, put, take
+
+#: For each row: folds across lanes and workers, a square root and divisions.
+_ROW = 30
+
+
+def _cycles(pair: int) -> Callable[..., int]:
+    """`pair` is the worker cycles for two float32 elements: one for each vector loaded, stored or operated on."""
+
+    def cycles(x: Any, target: gf.Target) -> int:
+        pairs = share(x.size * max(4, x.itemsize), target.vector_bytes)
+        return START + share(pair * pairs + _ROW * (x.size // x.shape[-1]), target.workers)
+
+    return cycles
+
+
+_MOMENTS, _SCALE, _SUMS, _GRADIENT, _ACCUMULATE = 6, 8, 8, 11, 6
+
+
+def _like(x: Any, value: float) -> Any:
+    """The value, rounded to the type that `x` loads as."""
+    return (simd.zeros(x, 1) + value)[0]
+
+
+def _moments(x: Any, start: int, n: int) -> tuple[Any, float, float]:
+    """The centre and offset of n elements, and the sum of their squared distances from the mean."""
+    first = simd.load(x, start, 1)[0]
+    total = squares = simd.zeros(x, LANES)
+    for i in range(0, n, LANES):
+        total = total + (take(x, start + i, n - i, first) - first)
+    centre = _like(x, first + np.float64(simd.sum(total)) / n)
+    total = squares
+    for i in range(0, n, LANES):
+        simd.prefetch(x, start + n + i)
+        v = take(x, start + i, n - i, centre) - centre
+        total, squares = total + v, simd.fma(v, v, squares)
+    offset = np.float64(simd.sum(total)) / n
+    return centre, offset, np.maximum(np.float64(simd.sum(squares)) - n * offset * offset, 0.0)
+
+
+def _scale(x: Any, weight: Any, bias: Any, y: Any, start: int, centre: Any, offset: float, rstd: float) -> None:
+    n = weight.size
+    for i in range(0, n, LANES):
+        v = (take(x, start + i, n - i, 0.0) - centre - offset) * rstd
+        put(y, start + i, n - i, simd.fma(v, take(weight, i, n - i, 0.0), take(bias, i, n - i, 0.0)))
+
+
+@gf.codelet(cycles=_cycles(_MOMENTS + _SCALE), supervisor=True)
+def layer_norm_rows(x: Input, weight: Input, bias: Input, y: Output, mean: Output, rstd: Output, eps: float) -> None:
+    """y[m, n], mean[m] and rstd[m] from x[m, n], weight[n] and bias[n]."""
+    n = weight.size
+    for row in range(len(x)):
+        centre, offset, squares = _moments(x, row * n, n)
+        scale = 1 / np.sqrt(squares / n + eps)
+        mean[row], rstd[row] = centre + offset, scale
+        _scale(x, weight, bias, y, row * n, centre, offset, scale)
+
+
+@gf.codelet(cycles=_cycles(_MOMENTS), supervisor=True)
+def layer_norm_measure(x: Input, out: Output[np.float64]) -> None:
+    """out[1, 3] = the count and mean of x[n], and the sum of squared distances from that mean."""
+    centre, offset, squares = _moments(x, 0, x.size)
+    out[0, 0], out[0, 1], out[0, 2] = x.size, centre + offset, squares
+
+
+@gf.codelet(cycles=lambda x: START + 12 * len(x))
+def layer_norm_merge(x: Input[np.float64], out: Output[np.float64]) -> None:
+    """out[1, 3] = those three figures of a row, from its parts' x[k, 3]."""
+    count = total = squares = 0.0
+    for part in range(len(x)):
+        count += x[part, 0]
+        total += x[part, 0] * (x[part, 1] - x[0, 1])
+    mean = x[0, 1] + total / count
+    for part in range(len(x)):
+        squares += x[part, 2] + x[part, 0] * (x[part, 1] - mean) ** 2
+    out[0, 0], out[0, 1], out[0, 2] = count, mean, squares
+
+
+@gf.codelet(cycles=_cycles(_SCALE), supervisor=True)
+def layer_norm_apply(
+    x: Input, weight: Input, bias: Input, row: Input[np.float64], y: Output, mean: Output, rstd: Output, eps: float
+) -> None:
+    """y[n] from x[n], weight[n], bias[n] and the figures row[3]. mean and rstd have one element or none."""
+    centre, scale = _like(x, row[1]), 1 / np.sqrt(row[2] / row[0] + eps)
+    for i in range(mean.size):
+        mean[i], rstd[i] = row[1], scale
+    _scale(x, weight, bias, y, 0, centre, row[1] - centre, scale)
+
+
+def _sums(dy: Any, x: Any, weight: Any, start: int, centre: Any) -> tuple[float, float, float]:
+    """The sums of d, g and g * d, where d = x - centre and g = dy * weight."""
+    n = weight.size
+    ds = gs = products = simd.zeros(x, LANES)
+    for i in range(0, n, LANES):
+        d = take(x, start + i, n - i, centre) - centre
+        g = take(dy, start + i, n - i, 0.0) * take(weight, i, n - i, 0.0)
+        ds, gs, products = ds + d, gs + g, simd.fma(g, d, products)
+    return np.float64(simd.sum(ds)), np.float64(simd.sum(gs)), np.float64(simd.sum(products))
+
+
+def _terms(ds: float, gs: float, products: float, n: int, rstd: Any) -> tuple[float, float, float]:
+    """From a row's `_sums`: its offset, and the means of g and of g times the normalised row."""
+    offset = ds / n
+    return offset, gs / n, (products - offset * gs) * rstd / n
+
+
+def _gradient(dy: Any, x: Any, weight: Any, centre: Any, rstd: Any, terms: Any) -> tuple[Any, Any]:
+    """A vector of dx, and what it adds to dweight."""
+    offset, mean_g, slope = terms
+    normal = (x - centre - offset) * rstd
+    return simd.fma(normal, -slope, simd.fma(dy, weight, -mean_g)) * rstd, dy * normal
+
+
+@gf.codelet(cycles=_cycles(_SUMS + _GRADIENT + _ACCUMULATE), supervisor=True)
+def layer_norm_grad_rows(
+    dy: Input, x: Input, weight: Input, mean: Input, rstd: Input, dx: Output, sums: Output
+) -> None:
+    """dx[m, n] from dy[m, n], x[m, n], weight[n], mean[m] and rstd[m]. sums[2n] = these rows' dweight, then dbias."""
+    n = weight.size
+    for row in range(len(x)):
+        start, centre, scale = row * n, mean[row], rstd[row]
+        ds, gs, products = _sums(dy, x, weight, start, centre)
+        terms = _terms(ds, gs, products, n, scale)
+        for i in range(0, n, LANES):
+            simd.prefetch(x, start + n + i)
+            simd.prefetch(dy, start + n + i)
+            left = n - i
+            dbias = take(dy, start + i, left, 0.0)
+            v, w = take(x, start + i, left, 0.0), take(weight, i, left, 0.0)
+            result, dweight = _gradient(dbias, v, w, centre, scale, terms)
+            put(dx, start + i, left, result)
+            if row:
+                dweight, dbias = dweight + take(sums, i, left, 0.0), dbias + take(sums, n + i, left, 0.0)
+            put(sums, i, left, dweight)
+            put(sums, n + i, left, dbias)
+
+
+@gf.codelet(cycles=_cycles(_SUMS), supervisor=True)
+def layer_norm_grad_measure(dy: Input, x: Input, weight: Input, mean: Input, out: Output[np.float64]) -> None:
+    """out[1, 3] = the three sums that the gradient needs, over dy[n], x[n] and weight[n], about mean[1]."""
+    out[0, 0], out[0, 1], out[0, 2] = _sums(dy, x, weight, 0, mean[0])
+
+
+@gf.codelet(cycles=_cycles(_GRADIENT + 2), supervisor=True)
+def layer_norm_grad_apply(
+    dy: Input,
+    x: Input,
+    weight: Input,
+    mean: Input,
+    rstd: Input,
+    row: Input[np.float64],
+    dx: Output,
+    dweight: Output,
+    dbias: Output,
+    length: int,
+) -> None:
+    """dx[n] and this row's terms of dweight[n] and dbias[n], for a part of a row of that length with sums row[3]."""
+    terms = _terms(row[0], row[1], row[2], length, rstd[0])
+    for i in range(0, x.size, LANES):
+        left = x.size - i
+        g, v, w = take(dy, i, left, 0.0), take(x, i, left, 0.0), take(weight, i, left, 0.0)
+        result, term = _gradient(g, v, w, mean[0], rstd[0], terms)
+        put(dx, i, left, result)
+        put(dweight, i, left, term)
+        put(dbias, i, left, g)

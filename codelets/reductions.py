@@ -1,0 +1,202 @@
+"""Sums, products, extremes and truth tests, along rows or down columns."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import graphflow as gf
+from graphflow import Input, Output, simd
+from graphflow.codelets.costs import START, share
+
+#: Fixed, so that the order of a sum does not depend on the host.
+_LANES = 16
+#: Worker cycles to load a 64-bit vector and fold it in, as for a tuned add.
+_FOLD = 3
+#: With a comparison, and a choice of both value and index, for each element: there is no vector form.
+_ARG = 4
+#: To set up one result, fold its lanes together and store it.
+_RESULT = 6
+
+
+def _add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    return a * b
+
+
+def _either(a: Any, b: Any) -> Any:
+    return a | b
+
+
+def _both(a: Any, b: Any) -> Any:
+    return a & b
+
+
+_COMBINE: dict[str, Callable[[Any, Any], Any]] = {
+    "sum": _add,
+    "prod": _multiply,
+    "max": simd.maximum,
+    "min": simd.minimum,
+    "any": _either,
+    "all": _both,
+}
+
+
+def identity(op: str, dtype: np.dtype) -> Any:
+    """The value that folding in changes nothing."""
+    if op not in ("max", "min"):
+        return dtype.type(op in ("prod", "all"))
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(low if op == "max" else high)
+
+
+def _fold_cycles(x: Any, out: Any, target: gf.Target) -> int:
+    vectors = share(x.nbytes, target.vector_bytes)
+    results = out.size if out.ndim == 1 else share(out.nbytes, target.vector_bytes)
+    return START + share(_FOLD * vectors + _RESULT * results, target.workers)
+
+
+def _arg_cycles(x: Any, out: Any, target: gf.Target) -> int:
+    return START + share(_ARG * x.size + _RESULT * out.size, target.workers)
+
+
+def _row_folder(op: str, dtype: np.dtype) -> Callable[..., Any]:
+    """A function that folds `x[start:stop]` into a vector of one lane."""
+    combine, neutral, kind = _COMBINE[op], identity(op, dtype), dtype.type
+
+    def fold(x: Any, start: int, stop: int) -> Any:
+        result = simd.splat(neutral, 1)
+        rest = stop - (stop - start) % _LANES
+        if rest > start:
+            total = other = simd.splat(neutral, _LANES)
+            for i in range(start, rest, _LANES):
+                total, other = other, combine(total, simd.cast(simd.load(x, i, _LANES), kind))
+            v = combine(total, other)
+            v8 = combine(
+                simd.shuffle(v, v, (0, 1, 2, 3, 4, 5, 6, 7)), simd.shuffle(v, v, (8, 9, 10, 11, 12, 13, 14, 15))
+            )
+            v4 = combine(simd.shuffle(v8, v8, (0, 1, 2, 3)), simd.shuffle(v8, v8, (4, 5, 6, 7)))
+            result = combine(combine(simd.splat(v4[0], 1), v4[2]), combine(simd.splat(v4[1], 1), v4[3]))
+        for i in range(rest, stop):
+            result = combine(result, simd.cast(simd.load(x, i, 1), kind))
+        return result
+
+    return fold
+
+
+def _divided(total: Any, divisor: float) -> Any:
+    return total if divisor == 1 else total / divisor
+
+
+def _undivided(total: Any, divisor: float) -> Any:
+    return total
+
+
+@functools.cache
+def fold_rows(op: str, dtype: np.dtype) -> gf.Codelet:
+    """The codelet that works in `dtype`, which is what its output loads as. Only floats are divided."""
+    fold, finish = _row_folder(op, dtype), _divided if dtype.kind == "f" else _undivided
+
+    @gf.codelet(cycles=_fold_cycles, supervisor=True)
+    def reduce_rows(x: Input, out: Output, divisor: float = 1.0) -> None:
+        """out[m] = the fold of each row of x[m * n], over `divisor`."""
+        n = x.size // out.size
+        for row in range(out.size):
+            simd.store(out, row, finish(fold(x, row * n, (row + 1) * n), divisor))
+
+    return reduce_rows
+
+
+@functools.cache
+def fold_columns(op: str, dtype: np.dtype) -> gf.Codelet:
+    """As `fold_rows`, for an axis that is not the last."""
+    combine, neutral, kind = _COMBINE[op], identity(op, dtype), dtype.type
+    finish = _divided if dtype.kind == "f" else _undivided
+
+    def strips(lanes: int) -> Callable[..., int]:
+        def fold(x: Any, out: Any, segment: int, n: int, column: int, divisor: float) -> int:
+            width = x.shape[1]
+            while column + lanes <= width:
+                total = simd.splat(neutral, lanes)
+                for line in range(segment * n, (segment + 1) * n):
+                    total = combine(total, simd.cast(simd.load(x, line * width + column, lanes), kind))
+                simd.store(out, segment * width + column, finish(total, divisor))
+                column += lanes
+            return column
+
+        return fold
+
+    wide, narrow, single = strips(2 * _LANES), strips(4), strips(1)
+
+    @gf.codelet(cycles=_fold_cycles, supervisor=True)
+    def reduce_columns(x: Input, out: Output, divisor: float = 1.0) -> None:
+        """out[m, w] = the fold of each n lines of x[m * n, w], over `divisor`."""
+        n = len(x) // len(out)
+        for segment in range(len(out)):
+            column = wide(x, out, segment, n, np.int64(0), divisor)
+            column = narrow(x, out, segment, n, column, divisor)
+            single(x, out, segment, n, column, divisor)
+
+    return reduce_columns
+
+
+@functools.cache
+def argmax_rows(dtype: np.dtype) -> gf.Codelet:
+    """The codelet for elements that load as `dtype`."""
+    greatest = _row_folder("max", dtype)
+
+    @gf.codelet(cycles=_arg_cycles, supervisor=True)
+    def argmax_rows(x: Input, index: Input[np.int64], best: Output, out: Output[np.int64], first: int = 0) -> None:
+        """best[m] = the first maximum or NaN in each row of x[m * n]. out[m] = its entry in index[m * n], or its place
+        counted from `first` if `index` is empty."""
+        n = x.size // out.size
+        for row in range(out.size):
+            at, stop = row * n, (row + 1) * n
+            top = greatest(x, at, stop)[0]
+            while at + _LANES <= stop:
+                v = simd.load(x, at, _LANES)
+                if simd.any((v == top) | (v != v)):
+                    break
+                at += _LANES
+            while x[at] < top or (top != top and x[at] == x[at]):
+                at += 1
+            best[row] = top
+            out[row] = index[at] if index.size else first + at - row * n
+
+    return argmax_rows
+
+
+def _argmax_strips(lanes: int) -> Callable[..., int]:
+    def search(x: Any, best: Any, out: Any, segment: int, n: int, column: int) -> int:
+        width = x.shape[1]
+        while column + lanes <= width:
+            start = segment * n * width + column
+            top, place = simd.load(x, start, lanes), simd.splat(np.int32(0), lanes)
+            for line in range(1, n):
+                v = simd.load(x, start + line * width, lanes)
+                better = ~(v <= top) & (top == top)
+                top, place = simd.where(better, v, top), simd.where(better, np.int32(line), place)
+            simd.store(best, segment * width + column, top)
+            simd.store(out, segment * width + column, simd.cast(place, np.int64))
+            column += lanes
+        return column
+
+    return search
+
+
+_search_wide, _search_single = _argmax_strips(_LANES), _argmax_strips(1)
+
+
+@gf.codelet(cycles=_arg_cycles, supervisor=True)
+def argmax_columns(x: Input, index: Input[np.int64], best: Output, out: Output[np.int64], first: int = 0) -> None:
+    """As `argmax_rows`, down each n lines of x[m * n, w], into best[m, w] and out[m, w]."""
+    n = len(x) // len(out)
+    for segment in range(len(out)):
+        _search_single(x, best, out, segment, n, _search_wide(x, best, out, segment, n, np.int64(0)))
+        for column in range(x.shape[1]):
+            place = out[segment, column]
+            out[segment, column] = index[segment * n + place, column] if index.size else first + place

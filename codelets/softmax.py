@@ -1,0 +1,100 @@
+"""Softmax of whole rows, and its three steps for a row that is in parts."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import graphflow as gf
+from graphflow import Input, Output, Scratch, simd
+from graphflow.codelets import maths
+from graphflow.codelets.costs import START, share
+from graphflow.codelets.lanes import LANES, put, take
+
+#: Worker cycles for a pair of float32 elements: a pass of a tuned elementwise op, and two exponentials.
+_PASS, _EXP = 3, 6
+#: For each row: two folds across lanes and workers, and a division.
+_ROW = 15
+
+
+class Softmax(NamedTuple):
+    rows: gf.Codelet
+    measure: gf.Codelet
+    apply: gf.Codelet
+
+
+def _cycles(passes: int) -> Callable[..., int]:
+    def cycles(x: Any, target: gf.Target) -> int:
+        pairs = share(x.size * max(4, x.itemsize), target.vector_bytes)
+        return START + share((passes * _PASS + _EXP) * pairs + _ROW * (x.size // x.shape[-1]), target.workers)
+
+    return cycles
+
+
+def _exp_float64(v: Any) -> Any:
+    for lane in range(LANES):
+        v = simd.where(simd.iota(LANES) == lane, math.exp(v[lane]), v)
+    return v
+
+
+def _peak(x: Any, start: int, n: int) -> Any:
+    """The greatest of n elements. It may miss a NaN, which reaches the sum anyway."""
+    top = other = simd.zeros(x, LANES) - np.inf
+    for i in range(0, n, LANES):
+        v = take(x, start + i, n - i, -np.inf)
+        top, other = other, simd.where(v > top, v, top)
+    return simd.max(simd.maximum(top, other))
+
+
+@gf.codelet(cycles=lambda x: START + (2 * _PASS + _EXP) * len(x))
+def merge(x: Input[np.float64], out: Output[np.float64]) -> None:
+    """out[1, 2] = the peak and the sum of exp(value - peak) of a row, from those of its parts, x[k, 2]."""
+    peak, total = -np.inf, 0.0
+    for part in range(len(x)):
+        peak = max(peak, x[part, 0])
+    for part in range(len(x)):
+        total += x[part, 1] * (1.0 if x[part, 0] == peak else math.exp(x[part, 0] - peak))
+    out[0, 0], out[0, 1] = peak, total
+
+
+@functools.cache
+def codelets(dtype: np.dtype) -> Softmax:
+    """For elements that load as `dtype`."""
+    exp, kind = maths.exp if dtype.itemsize == 4 else _exp_float64, dtype.type
+
+    @gf.codelet(cycles=_cycles(3), supervisor=True)
+    def softmax_rows(x: Input, work: Scratch[kind], out: Output) -> None:  # type: ignore[valid-type]
+        """out[m, n] = the softmax of each row of x[m, n]. work[n] keeps the exponentials unrounded."""
+        n = x.shape[1]
+        for start in range(0, x.size, n):
+            peak, total = _peak(x, start, n), simd.zeros(x, LANES)
+            for i in range(0, n, LANES):
+                # The host's memory is idle during the exponentials, unless it is asked for what comes next.
+                simd.prefetch(x, start + n + i)
+                simd.prefetch(out, start + i)
+                v = exp(take(x, start + i, n - i, -np.inf) - peak)
+                put(work, i, n - i, v)
+                total = total + v
+            scale = kind(1) / simd.sum(total)
+            for i in range(0, n, LANES):
+                put(out, start + i, n - i, take(work, i, n - i, 0.0) * scale)
+
+    @gf.codelet(cycles=_cycles(2), supervisor=True)
+    def softmax_measure(x: Input, out: Output[np.float64]) -> None:
+        """out[1, 2] = the peak of x[n], and the sum of exp(x - peak), which is 0 if all are -inf."""
+        peak, total = _peak(x, 0, x.size), simd.splat(0.0, LANES)
+        shift = kind(0) if peak == -np.inf else peak
+        for i in range(0, x.size, LANES):
+            total = total + simd.cast(exp(take(x, i, x.size - i, -np.inf) - shift), np.float64)
+        out[0, 0], out[0, 1] = peak, simd.sum(total)
+
+    @gf.codelet(cycles=_cycles(2), supervisor=True)
+    def softmax_apply(x: Input, row: Input[np.float64], out: Output) -> None:
+        """out[n] = exp(x[n] - peak) / sum, where row[2] is the peak and the sum."""
+        peak, scale = kind(row[0]), kind(1 / row[1])
+        for i in range(0, x.size, LANES):
+            put(out, i, x.size - i, exp(take(x, i, x.size - i, -np.inf) - peak) * scale)
+
+    return Softmax(softmax_rows, softmax_measure, softmax_apply)

@@ -1,0 +1,48 @@
+"""Softmax along one axis."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.codelets.softmax import codelets, merge
+from graphflow.host.arguments import check_op, checked
+from graphflow.host.axes import as_axes, as_floats, loaded
+from graphflow.host.rows import Rows
+
+
+def softmax(
+    graph: gf.Graph,
+    program: gf.Sequence,
+    x: gf.Tensor | float,
+    axis: int = -1,
+    out: gf.Tensor | None = None,
+    name: str = "softmax",
+) -> gf.Tensor:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow. An entry of -inf gives 0, unless its whole row is -inf."""
+    check_op("softmax", graph, program)
+    x = as_floats(graph, "softmax's x", x)
+    shape = x.shape
+    if out is not None:
+        checked("softmax's out", out, shape, x.dtype)
+    x = x.reshape(shape or (1,))
+    if not isinstance(axis, int | np.integer):
+        raise gf.GraphError(f"softmax works along one axis, given as an integer, not {axis!r}.")
+    (axis,) = as_axes("softmax", x, axis)
+    order = [*range(axis), *range(axis + 1, x.ndim), axis]
+    if out is None:
+        y = graph.add_variable(x.dtype, [x.shape[a] for a in order], name)
+    else:
+        y = out.reshape(x.shape).transpose(order)
+    x = x.transpose(order)
+
+    if x.size:
+        rows, kernels = Rows(graph, program, x, name), codelets(loaded(x.dtype))
+        if out is None:
+            rows.map(y)
+        xs, ys = rows.elements(x), rows.elements(y)
+        if rows.whole:
+            rows.step(kernels.rows, x=xs, work=(rows.length,), out=ys)
+        else:
+            rows.step(kernels.apply, x=xs, row=rows.statistics(kernels.measure, merge, 2, x=xs), out=ys)
+    return y.transpose(np.argsort(order).tolist()).reshape(shape) if out is None else out
