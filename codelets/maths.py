@@ -19,8 +19,8 @@ _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _SQRT_HALF_BITS = 0x3F3504F3
 _SIGN_BIT = -(2**31)
-_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
-_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_LINEAR
 
 
 def exp(v: Any) -> Any:
@@ -84,10 +84,10 @@ def silu(v: Any) -> Any:
 def gelu(v: Any) -> Any:
     """GPT-2's form, v / 2 * (1 + tanh(sqrt(2 / pi) * (v + 0.044715 * v**3))). -infinity gives its limit, -0.
 
-    It is within 4 ulps above -1. Below that the result vanishes quickly, and is within 5e-8 and 200 ulps down to -9.
+    It is within 4 ulps above -1. Below that the result vanishes quickly, and is within 6e-8 and 200 ulps down to -9.
     """
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
-    return _finite_below(v) * sigmoid(v * simd.fma(v * v, _GELU_CUBIC, _GELU_LINEAR))
+    return _finite_below(v) * sigmoid(v * simd.fma(v * v, GELU_CUBIC, GELU_LINEAR))
 
 
 def _finite_below(v: Any) -> Any:

@@ -1,0 +1,235 @@
+"""Elementwise expressions under NumPy's dtype rules, which `host.map` traces and turns into one codelet.
+
+The function given to `host.map` may call `cast`, `relu`, `sigmoid`, `silu` and `gelu` from here, beside NumPy's ufuncs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+import graphflow as gf
+from graphflow.codelets import lanewise
+from graphflow.codelets.elementwise import Formula, Step
+from graphflow.codelets.lanewise import Operation, is_float, is_half, lane_type
+
+_BOOL, _UINT8, _FLOAT16, _FLOAT32 = map(np.dtype, ("bool", "uint8", "float16", "float32"))
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_LOGICAL = {
+    np.logical_and: np.bitwise_and,
+    np.logical_or: np.bitwise_or,
+    np.logical_xor: np.bitwise_xor,
+    np.logical_not: np.invert,
+}
+_QUICK_POWERS: dict[float, Any] = {-1: np.reciprocal, 0.5: np.sqrt, 2: np.square, 3: lambda x: x * x * x}
+
+
+class Untraceable(Exception):
+    """The function needs the value of an element, or uses something that is not an elementwise op."""
+
+
+class Expression(NDArrayOperatorsMixin):
+    """An element of a tensor, a number of a fixed dtype, or an operation on other expressions."""
+
+    def __init__(
+        self,
+        dtype: np.dtype,
+        source: gf.Tensor | np.generic | Operation,
+        operands: Sequence[Expression] = (),
+    ) -> None:
+        self.dtype, self.source, self.operands = dtype, source, tuple(operands)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        # `x += y` arrives with `out=x`. On scalars it only rebinds the name.
+        rebinds = options.pop("out", operands)[0] is operands[0]
+        if method != "__call__" or options or not rebinds or ufunc.nout != 1 or ufunc.signature:
+            raise Untraceable
+        return apply(ufunc, *operands)
+
+    def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Expression:
+        if function not in (np.where, np.clip) or len(operands) != 3 or options:
+            raise Untraceable
+        return where(*operands) if function is np.where else clip(*operands)
+
+    def _has_no_value(self, *args: Any, **options: Any) -> NoReturn:
+        raise Untraceable
+
+    __bool__ = __float__ = __int__ = __index__ = __array__ = _has_no_value
+
+
+def apply(ufunc: np.ufunc, *operands: Any) -> Expression:
+    """What NumPy's ufunc gives for these expressions and numbers."""
+    if ufunc in _LOGICAL:
+        return apply(_LOGICAL[ufunc], *(cast(x, _BOOL) for x in operands))
+    if ufunc in _COMPARISONS:
+        operands = (_comparable(*operands), _comparable(*operands[::-1]))
+    *dtypes, result = _loop(ufunc, operands)
+    typed = [_converted(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+    if ufunc is np.power and isinstance(exponent := typed[1].source, np.generic):
+        if is_float(result) and exponent.item() in _QUICK_POWERS:
+            return _QUICK_POWERS[exponent.item()](typed[0])
+        if not is_float(result) and exponent.item() < 0:
+            raise gf.GraphError("Integers have no negative powers. Cast the base to a float.")
+    if ufunc in _COMPARISONS and dtypes[0] != dtypes[1]:
+        # No dtype holds both int64 and uint64.
+        signed = typed[dtypes[1].kind == "i"]
+        if_negative = ufunc(*(-1 if x is signed else 0 for x in typed))
+        return where(apply(np.less, signed, 0), if_negative, apply(ufunc, *(cast(x, np.uint64) for x in typed)))
+    if dtypes[0] == _BOOL and ufunc not in (*_COMPARISONS, *_LOGICAL.values()):
+        # Masks have no arithmetic.
+        return cast(apply(ufunc, *(cast(x, _UINT8) for x in typed)), result)
+    if len(set(dtypes)) > 1:
+        raise Untraceable
+    return _named(ufunc.__name__, result, *typed)
+
+
+def where(condition: Any, x: Any, y: Any) -> Expression:
+    dtype = promoted(x, y)
+    return _named("where", dtype, cast(condition, _BOOL), _converted(x, dtype), _converted(y, dtype))
+
+
+def clip(x: Any, low: Any, high: Any) -> Expression:
+    x = _converted(x, promoted(x, *(bound for bound in (low, high) if bound is not None)))
+    x = x if low is None else apply(np.maximum, x, low)
+    return x if high is None else apply(np.minimum, x, high)
+
+
+def cast(x: Any, dtype: DTypeLike) -> Expression:
+    """As `astype`. It is the only step that rounds to a 16-bit float before the result is stored."""
+    dtype = tensor_dtype(dtype)
+    x = _converted(_converted(x, promoted(x)), dtype)
+    if not is_half(dtype):
+        return x
+    return Expression(dtype, _Rounding(lanewise.lane_by_lane(dtype.type, 1, np.float32)), [x])
+
+
+def relu(x: Any) -> Expression:
+    x = _converted(x, promoted(x))
+    return x if x.dtype == _BOOL else _named("relu", x.dtype, x)
+
+
+def sigmoid(x: Any) -> Expression:
+    return _of_float("sigmoid", x)
+
+
+def silu(x: Any) -> Expression:
+    return _of_float("silu", x)
+
+
+def gelu(x: Any, approximate: str = "tanh") -> Expression:
+    if approximate not in ("tanh", "none"):
+        raise gf.GraphError(f"gelu's approximate must be 'tanh' or 'none', not {approximate!r}.")
+    return _of_float("gelu" if approximate == "tanh" else "erf_gelu", x)
+
+
+def tensor_dtype(dtype: DTypeLike) -> np.dtype:
+    # A graph knows which dtypes there are, and loads bfloat16 only if it is named.
+    return gf.Graph().add_variable(dtype, 0).dtype
+
+
+def promoted(*operands: Any) -> np.dtype:
+    """As `np.result_type`, of expressions and numbers."""
+    dtypes, half = _stand_ins(operands)
+    result = np.result_type(*(dtype() if isinstance(dtype, type) else dtype for dtype in dtypes))
+    return half if result == _FLOAT16 else result
+
+
+def formula_of(result: Any, dtype: np.dtype) -> tuple[Formula, list[Expression]]:
+    """The steps that give `result` for storing as `dtype`, and the tensors and numbers that they start from."""
+    result = _converted(result, dtype)
+    if isinstance(result.source, _Rounding) and result.operands[0].dtype == dtype:
+        # The store rounds, and does it a vector at a time.
+        (result,) = result.operands
+    ordered: dict[int, Expression] = {}
+    pending = [result]
+    while pending:
+        if waiting := [x for x in pending[-1].operands if id(x) not in ordered]:
+            pending += waiting[::-1]
+        else:
+            ordered.setdefault(id(pending[-1]), pending[-1])
+            pending.pop()
+    leaves = [x for x in ordered.values() if not x.operands]
+    place = {id(x): k for k, x in enumerate(leaves)}
+    steps = []
+    for x in ordered.values():
+        if isinstance(x.source, Operation):
+            place[id(x)] = len(place)
+            arguments = tuple(place[id(operand)] for operand in x.operands)
+            steps.append(Step(x.source.function, arguments, x.operands[-1].dtype, x.source.cycles))
+    return Formula(tuple(steps), vectorised=True), leaves
+
+
+def number(value: Any, dtype: np.dtype) -> Expression:
+    try:
+        with np.errstate(over="ignore"):
+            return Expression(dtype, lane_type(dtype)(np.asarray(value, dtype)[()]))
+    except (OverflowError, TypeError):
+        raise gf.GraphError(f"The number {value!r} does not fit {dtype}. Cast the tensor to a wider dtype.") from None
+
+
+class _Rounding(Operation):
+    """To a 16-bit float."""
+
+
+def _named(name: str, result: np.dtype, *operands: Expression) -> Expression:
+    return Expression(result, lanewise.operation(name, len(operands), operands[-1].dtype, result), operands)
+
+
+def _of_float(name: str, x: Any) -> Expression:
+    dtype = _loop(np.exp, [x])[0]
+    return _named(name, dtype, _converted(x, dtype))
+
+
+def _converted(x: Any, dtype: np.dtype) -> Expression:
+    if not isinstance(x, Expression):
+        return number(x, dtype)
+    if x.dtype == dtype:
+        return x
+    if dtype == _FLOAT16 and x.dtype == np.float64:
+        return Expression(dtype, Operation(lanewise.round_to_odd), [x])
+    return Expression(dtype, Operation(lanewise.converter(lane_type(dtype))), [x])
+
+
+def _comparable(x: Any, other: Any) -> Any:
+    """`x`, or an infinity if it is a Python integer beyond every value that `other` could have."""
+    if type(x) is int and (dtype := getattr(other, "dtype", _BOOL)).kind in "iu":
+        limits = np.iinfo(dtype.name)
+        return -np.inf if x < limits.min else np.inf if x > limits.max else x
+    return x
+
+
+def _loop(ufunc: np.ufunc, operands: Sequence[Any]) -> list[np.dtype]:
+    """The dtypes that NumPy would convert the operands to, and then that of the result."""
+    dtypes, half = _stand_ins(operands)
+    if all(isinstance(dtype, type) for dtype in dtypes):
+        dtypes = [np.dtype(dtype) for dtype in dtypes]
+    try:
+        return [half if dtype == _FLOAT16 else dtype for dtype in ufunc.resolve_dtypes((*dtypes, None))]
+    except TypeError:
+        shown = " and ".join(str(getattr(x, "dtype", type(x).__name__)) for x in operands)
+        raise gf.GraphError(f"{ufunc.__name__} is not defined for {shown}. Cast to another dtype first.") from None
+
+
+def _stand_ins(operands: Sequence[Any]) -> tuple[list[Any], np.dtype]:
+    """Each operand's dtype, or its type if it is weak, and which 16-bit float a float16 among them stands for.
+
+    bfloat16 follows the rules of float16, and the two together make float32.
+    """
+    dtypes: list[Any] = []
+    for x in operands:
+        if isinstance(x, Expression | np.generic):
+            dtypes.append(x.dtype)
+        elif isinstance(x, int | float):
+            dtypes.append(_BOOL if isinstance(x, bool) else float if isinstance(x, float) else int)
+        else:
+            raise Untraceable
+    halves = [isinstance(dtype, np.dtype) and is_half(dtype) for dtype in dtypes]
+    kinds = {dtype for dtype, half in zip(dtypes, halves, strict=True) if half}
+    stand_in = _FLOAT32 if len(kinds) > 1 else _FLOAT16
+    return [stand_in if half else dtype for dtype, half in zip(dtypes, halves, strict=True)], next(
+        iter(kinds), _FLOAT16
+    )
