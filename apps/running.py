@@ -31,8 +31,9 @@ class Job(NamedTuple):
     """What an application builds. The program named "main" is the one that is timed and profiled."""
 
     programs: Mapping[str, gf.Program]
-    inputs: Mapping[gf.Tensor, ArrayLike]
-    outputs: Mapping[str, gf.Tensor]
+    #: Tensors, or remote matrices. A value may be a function, which is called when the job is known to fit.
+    inputs: Mapping[Any, ArrayLike | Callable[..., ArrayLike]]
+    outputs: Mapping[str, Any]
     #: Whatever else the application wants back from its builder.
     notes: Any = None
 
@@ -70,12 +71,18 @@ def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Ou
             raise gf.TileMemoryError(f"{facts}\n{_remedy(build, error.profile)}", error.profile) from None
     with engine:
         with stage("write"):
-            for tensor, values in job.inputs.items():
-                engine.write(tensor, values)
+            for place, source in job.inputs.items():
+                values = source() if callable(source) else source
+                if isinstance(place, gf.Tensor):
+                    engine.write(place, values)
+                else:
+                    place.write(engine, values)
         with stage("run"):
             engine.run("main", progress=lambda fraction: settings.progress("run", fraction))
         with stage("read_back"):
-            outputs = {name: engine.read(tensor) for name, tensor in job.outputs.items()}
+            outputs = {
+                name: engine.read(x) if isinstance(x, gf.Tensor) else x.read(engine) for name, x in job.outputs.items()
+            }
         yield Outcome(job, engine, outputs, engine.profile(), seconds)
 
 

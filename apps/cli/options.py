@@ -14,7 +14,7 @@ from graphflow.apps.cli.terminal import progress_bar
 from graphflow.apps.running import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
-_POSITIVE = click.IntRange(min=1)
+POSITIVE = click.IntRange(min=1)
 
 MATRIX_HELP = """
 MATRIX is a Matrix Market file (.mtx, also .gz, .bz2 or SuiteSparse's .tar.gz), a SciPy .npz or a dense .npy, or is
@@ -26,21 +26,40 @@ def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
-def matrix_options(command: F) -> F:
-    """Adds `source`, `output`, `as_json`, and the target's options, which `loaded` takes."""
+def target_options(command: F) -> F:
+    """Adds `as_json`, and the options that `running` takes."""
     decorators = [
-        click.argument("source", metavar="MATRIX"),
-        click.option("--output", metavar="FILE", help="Write the result: .npy, or otherwise text."),
         click.option("--target", type=choice("mk1", "mk2", "bow"), default="mk2", show_default=True, help="The chip."),
-        click.option("--tiles", type=_POSITIVE, metavar="N", help="Tiles on each chip."),
-        click.option("--chips", type=_POSITIVE, metavar="N", help="Chips.  [default: 1]"),
-        click.option("--bytes-per-tile", type=_POSITIVE, metavar="N", help="Memory of each tile."),
-        click.option("--threads", type=_POSITIVE, metavar="N", help="Host threads.  [default: every core]"),
+        click.option("--tiles", type=POSITIVE, metavar="N", help="Tiles on each chip."),
+        click.option("--chips", type=POSITIVE, metavar="N", help="Chips.  [default: 1]"),
+        click.option("--bytes-per-tile", type=POSITIVE, metavar="N", help="Memory of each tile."),
+        click.option("--threads", type=POSITIVE, metavar="N", help="Host threads.  [default: every core]"),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."),
     ]
     for decorator in reversed(decorators):
         command = decorator(command)
     return command
+
+
+def matrix_options(command: F) -> F:
+    """Adds `source` and `output` to the target's options. `loaded` takes them."""
+    output = click.option("--output", metavar="FILE", help="Write the result: .npy, or otherwise text.")
+    return click.argument("source", metavar="MATRIX")(output(target_options(command)))
+
+
+@contextmanager
+def running(
+    target: str = "mk2",
+    tiles: int | None = None,
+    chips: int | None = None,
+    bytes_per_tile: int | None = None,
+    threads: int | None = None,
+) -> Iterator[Settings]:
+    """The settings that the options ask for. Progress is shown inside the `with` block."""
+    overrides = {"tiles_per_chip": tiles, "chips": chips, "bytes_per_tile": bytes_per_tile}
+    machine = getattr(gf.Target, target)(**{name: value for name, value in overrides.items() if value is not None})
+    with progress_bar() as progress:
+        yield Settings(machine, threads, progress=progress)
 
 
 class Loaded(NamedTuple):
@@ -50,24 +69,14 @@ class Loaded(NamedTuple):
 
 
 @contextmanager
-def loaded(
-    source: str,
-    output: str | None = None,
-    target: str = "mk2",
-    tiles: int | None = None,
-    chips: int | None = None,
-    bytes_per_tile: int | None = None,
-    threads: int | None = None,
-) -> Iterator[Loaded]:
-    """Checks the options before any long work, reads the matrix, and shows progress inside the `with` block."""
+def loaded(source: str, output: str | None = None, **machine: Any) -> Iterator[Loaded]:
+    """`running`, with the matrix read. The options are checked first, before any long work."""
     from graphflow.apps.files import check_writable, read_matrix
 
-    overrides = {"tiles_per_chip": tiles, "chips": chips, "bytes_per_tile": bytes_per_tile}
-    machine = getattr(gf.Target, target)(**{name: value for name, value in overrides.items() if value is not None})
     if output is not None:
         check_writable(output)
-    with progress_bar() as progress:
-        progress("read", None)
+    with running(**machine) as settings:
+        settings.progress("read", None)
         started = time.perf_counter()
         matrix = read_matrix(source)
-        yield Loaded(matrix, time.perf_counter() - started, Settings(machine, threads, progress=progress))
+        yield Loaded(matrix, time.perf_counter() - started, settings)

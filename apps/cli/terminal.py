@@ -74,10 +74,15 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
 
 
 def figures(matrix: Any, read_seconds: float, seconds: Mapping[str, float], profile: gf.Profile) -> dict[str, Any]:
+    """The JSON keys of the commands that take a matrix."""
+    sizes = {"rows": int(matrix.shape[0]), "cols": int(matrix.shape[1]), "nnz": int(matrix.nnz)}
+    return {"matrix": sizes} | costs(read_seconds, seconds, profile)
+
+
+def costs(read_seconds: float, seconds: Mapping[str, float], profile: gf.Profile) -> dict[str, Any]:
     """The JSON keys that every command has. `seconds` is measured on the host; `model` is modelled."""
     target = profile.target
     return {
-        "matrix": {"rows": int(matrix.shape[0]), "cols": int(matrix.shape[1]), "nnz": int(matrix.nnz)},
         "seconds": {"read": read_seconds} | {stage: seconds[stage] for stage in ("build", "compile", "run")},
         "model": {
             "target": target.name,
@@ -103,9 +108,14 @@ def finite_or_null(number: float | None) -> float | None:
 def print_summary(source: str, report: Mapping[str, Any], lines: list[str], profile: gf.Profile, threads: int) -> None:
     """`report` has the keys of `figures`, and `lines` are the command's own results."""
     matrix = report["matrix"]
+    heading = f"{source}: {matrix['rows']:,} × {matrix['cols']:,}, {matrix['nnz']:,} entries"
+    print_report([heading, *lines], report, profile, threads)
+
+
+def print_report(lines: list[str], report: Mapping[str, Any], profile: gf.Profile, threads: int) -> None:
+    """`report` has the keys of `costs`."""
     times = ", ".join(f"{stage} {seconds:.3g} s" for stage, seconds in report["seconds"].items())
     text = [
-        f"{source}: {matrix['rows']:,} × {matrix['cols']:,}, {matrix['nnz']:,} entries",
         *lines,
         f"Measured on this host, with {threads} thread{'s' * (threads > 1)}: {times}",
         profile.summary(),

@@ -1,0 +1,68 @@
+"""`graphflow gemm`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from graphflow.apps.cli import terminal
+from graphflow.apps.cli.options import POSITIVE, choice, running, target_options
+
+
+def _block(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    sizes = tuple(POSITIVE.convert(size.strip(), option, context) for size in text.split(","))
+    if len(sizes) != 3:
+        raise click.BadParameter("give three sizes, as in 64,64,32.")
+    return sizes
+
+
+@click.command()
+@click.argument("m", type=POSITIVE)
+@click.argument("k", type=POSITIVE)
+@click.argument("n", type=POSITIVE)
+@click.option("--dtype", type=choice("float32", "float16", "bfloat16", "float64"), default="float32", show_default=True)
+@click.option("--stream", is_flag=True, help="Keep the matrices in remote buffers, and pass blocks through the tiles.")
+@click.option("--block", metavar="BM,BN,BK", callback=_block, help="With --stream: the block size.  [default: chosen]")
+@click.option("--no-overlap", is_flag=True, help="With --stream: do not fetch while multiplying.")
+@click.option("--verify", is_flag=True, help="Check the product against NumPy.")
+@target_options
+def gemm(
+    m: int,
+    k: int,
+    n: int,
+    dtype: str,
+    stream: bool,
+    block: tuple[int, ...] | None,
+    no_overlap: bool,
+    verify: bool,
+    as_json: bool,
+    **machine: Any,
+) -> None:
+    """Multiply random matrices of M × K and K × N."""
+    if not stream and (block or no_overlap):
+        raise click.UsageError("--block and --no-overlap need --stream.")
+    from graphflow.apps.gemm import random_gemm
+
+    with running(**machine) as settings:
+        result = random_gemm(
+            m, k, n, dtype=dtype, stream=stream, block=block, overlap=not no_overlap, verify=verify, settings=settings
+        )
+    if result.mismatch:
+        raise click.ClickException(f"The product does not match NumPy: {result.mismatch}. Please report this as a bug.")
+
+    flops = {"model": 2 * m * k * n / result.profile.seconds, "host": 2 * m * k * n / result.seconds["run"]}
+    report = terminal.costs(0.0, result.seconds, result.profile)
+    report |= {"m": m, "k": k, "n": n, "dtype": dtype, "threads": result.threads}
+    report |= {"plan": str(result.plan), "flops_per_second": flops} | ({"verified": True} if verify else {})
+    if as_json:
+        terminal.print_json(report)
+        return
+    lines = [
+        f"Plan: {result.plan}",
+        f"{flops['model'] / 1e12:,.4g} TFLOP/s modelled, and {flops['host'] / 1e9:,.4g} GFLOP/s measured on this host",
+        *["Verified: the product matches NumPy."] * verify,
+    ]
+    terminal.print_report(lines, report, result.profile, result.threads)

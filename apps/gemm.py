@@ -1,0 +1,82 @@
+"""A product of random matrices, on the tiles or streamed through them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+import graphflow as gf
+from graphflow import host
+from graphflow.apps.files import InputError
+from graphflow.apps.running import Job, Settings, run_job
+
+#: The most elements that the three matrices may have in all.
+MOST_ELEMENTS = 1 << 31
+
+
+@dataclass(frozen=True)
+class GemmResult:
+    plan: host.MatmulPlan | host.StreamPlan
+    profile: gf.Profile
+    #: Host time to build, compile, write, run and read_back.
+    seconds: dict[str, float]
+    threads: int
+    #: With `verify`: how the product departs from NumPy's, or None if it does not.
+    mismatch: str | None
+
+
+def random_gemm(
+    m: int,
+    k: int,
+    n: int,
+    *,
+    dtype: DTypeLike = np.float32,
+    stream: bool = False,
+    block: Sequence[int] | None = None,
+    overlap: bool = True,
+    verify: bool = False,
+    settings: Settings | None = None,
+) -> GemmResult:
+    """Multiplies seeded random matrices of m × k and k × n. `block` and `overlap` are for a streamed product."""
+    if m * k + k * n + m * n > MOST_ELEMENTS:
+        raise InputError(f"The matrices may have {MOST_ELEMENTS:,} elements in all, not {m * k + k * n + m * n:,}.")
+    shapes, drawn = ((m, k), (k, n)), []
+
+    def draw(shape: tuple[int, int], dtype: np.dtype) -> NDArray[Any]:
+        # Drawn only once the job is known to fit.
+        drawn.append(np.random.default_rng(len(drawn)).standard_normal(shape, np.float32).astype(dtype))
+        return drawn[-1]
+
+    def build(graph: gf.Graph) -> Job:
+        program = gf.Sequence()
+        operands: Any
+        if stream:
+            plan: Any = host.plan_streamed_matmul(graph.target, dtype, *shapes, block=block, overlap=overlap)
+            operands = host.add_streamed_inputs(graph, dtype, *shapes, "C", block=plan.block, overlap=overlap)
+            c: Any = host.streamed_matmul(graph, program, *operands, name="C", overlap=overlap)
+        else:
+            plan = host.plan_matmul(graph.target, dtype, *shapes)
+            operands = host.add_matmul_inputs(graph, dtype, *shapes, "C")
+            c = host.matmul(graph, program, *operands, name="C")
+        return Job({"main": program}, {x: lambda x=x: draw(x.shape, x.dtype) for x in operands}, {"c": c}, plan)
+
+    with run_job(build, settings or Settings()) as done:
+        mismatch = _mismatch(drawn[0], drawn[1], done.outputs["c"]) if verify else None
+    return GemmResult(done.job.notes, done.profile, done.seconds, done.engine.threads, mismatch)
+
+
+def _mismatch(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> str | None:
+    """Each of k additions rounds a partial sum of at most about √k, and the errors add up as a random walk. Eight times
+    that is far below what one wrong product would change."""
+    expected = a.astype(np.float64) @ b.astype(np.float64)
+    summing = float(np.finfo(np.float64 if c.dtype == np.float64 else np.float32).eps)
+    storing = 2.0**-7 if c.dtype.name == "bfloat16" else float(np.finfo(c.dtype).eps)
+    right = np.abs(c.astype(np.float64) - expected) <= 8 * summing * len(b) + storing * np.abs(expected)
+    if right.all():
+        return None
+    i, j = np.unravel_index(right.argmin(), right.shape)
+    return f"element ({i}, {j}) is {float(c[i, j]):.9g} and NumPy gives {expected[i, j]:.9g}"

@@ -1,0 +1,146 @@
+"""A plan's blocks in a graph: tensors stored block by block, and the compute sets that multiply and add them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.codelets import matmul
+from graphflow.host.gemm.planning import Array, MatmulPlan
+from graphflow.host.gemm.shapes import sum_dtype
+
+#: A tile's share of a block is a multiple of this many elements.
+_GRAIN = 16
+
+
+class Blocks:
+    """Tile (g, i, j, l) multiplies block (g, i, p) of a by block (g, p, j) of b, for each p that is l modulo the tiles
+    along k. Each block is spread evenly over the tiles that use it."""
+
+    def __init__(self, graph: gf.Graph, plan: MatmulPlan) -> None:
+        self.graph, self.plan = graph, plan
+        on_g, on_m, self.on_k, on_n = plan.splits
+        self.tiles = np.arange(plan.tiles).reshape(on_g, on_m, on_n, self.on_k)
+        self.g, self.m, self.k, self.n = (
+            [slice(start, min(start + block, size)) for start in range(0, max(size, 1), block)]
+            for size, block in zip(plan.problem, plan.block, strict=True)
+        )
+
+    def add_a(self, name: str, *, temporary: bool = False, transposed: bool = False) -> gf.Tensor:
+        users = self.tiles.transpose(0, 1, 3, 2)[:, :, np.arange(len(self.k)) % self.on_k]
+        return self._add((self.g, self.m, self.k), users, self.plan.dtype, name, temporary, transposed)
+
+    def add_b(self, name: str, *, temporary: bool = False) -> gf.Tensor:
+        users = self.tiles.transpose(0, 3, 2, 1)[:, np.arange(len(self.k)) % self.on_k]
+        return self._add((self.g, self.k, self.n), users, self.plan.dtype, name, temporary)
+
+    def add_c(self, dtype: np.dtype, name: str, *, temporary: bool = False) -> gf.Tensor:
+        return self._add((self.g, self.m, self.n), self.tiles, dtype, name, temporary)
+
+    def blocks_of(self, c: gf.Tensor) -> list[gf.Tensor]:
+        return [c[index] for index in product(self.g, self.m, self.n)]
+
+    def add_sums(self, name: str) -> list[gf.Tensor]:
+        """A block of partial sums for each tile, as one tensor [l, g, m, n] for each block of c."""
+        shapes = [(self.on_k, *_shape(index)) for index in product(self.g, self.m, self.n)]
+        sizes = np.array([math.prod(shape) for shape in shapes])
+        stored = self.graph.add_variable(sum_dtype(self.plan.dtype), int(sizes.sum()), name, temporary=True)
+        self.graph.set_tile_mapping(
+            stored.split(np.cumsum(np.repeat(sizes // self.on_k, self.on_k))[:-1]), self.tiles.ravel()
+        )
+        return [part.reshape(shape) for part, shape in zip(stored.split(np.cumsum(sizes)[:-1]), shapes, strict=True)]
+
+    def multiply(
+        self,
+        a: gf.Tensor,
+        b: gf.Tensor,
+        sums: Sequence[gf.Tensor],
+        name: str,
+        *,
+        step: int = 0,
+        adding: bool = False,
+        bias: gf.Tensor | None = None,
+        transposed: bool = False,
+    ) -> gf.Program:
+        """One serial step, into `sums` as `add_sums` gives them. The first tile along k starts from the bias."""
+        chunks = self.k[step * self.on_k :][: self.on_k]
+        a_blocks = [[[a[g, m, k] for k in chunks] for m in self.m] for g in self.g]
+        if transposed:
+            a_blocks = [[[block.transpose(0, 2, 1) for block in row] for row in rows] for rows in a_blocks]
+        b_blocks = [[[b[g, k, n] for k in chunks] for n in self.n] for g in self.g]
+        nothing = b[:0].flatten()
+        biases = [nothing if bias is None or adding else bias[n] for n in self.n]
+        nothing = biases[0][:0]
+
+        vertices = [(block, *index, p) for block, index in enumerate(self._each_block()) for p in range(len(chunks))]
+        _, m, _, n = self.plan.problem
+        codelets = matmul.ROW if m == 1 and n > 1 else matmul.COLUMN if n == 1 and not transposed else matmul.MATRIX
+        compute_set = self.graph.add_compute_set(name)
+        self.graph.add_vertices(
+            compute_set,
+            codelets[adding],
+            self.tiles[..., : len(chunks)].ravel(),
+            a=[a_blocks[g][i][p] for _, g, i, _, p in vertices],
+            b=[b_blocks[g][j][p] for _, g, _, j, p in vertices],
+            bias=[nothing if p else biases[j] for _, _, _, j, p in vertices],
+            c=[sums[block][p] for block, _, _, _, p in vertices],
+            transposed=transposed,
+        )
+        return gf.Execute(compute_set)
+
+    def add_up(self, sums: Sequence[gf.Tensor], c: gf.Tensor, name: str) -> gf.Program:
+        """Each of a block's tiles adds up its share of their partial sums."""
+        tiles: list[int] = []
+        parts: list[gf.Tensor] = []
+        outs: list[gf.Tensor] = []
+        for own, partial, block in zip(self.tiles.reshape(-1, self.on_k), sums, self.blocks_of(c), strict=True):
+            rows, flat = partial.reshape(self.on_k, -1), block.flatten()
+            for tile, (start, stop) in zip(own.tolist(), pairwise(_shares(flat.size, self.on_k).tolist()), strict=True):
+                if start < stop:
+                    tiles.append(tile)
+                    parts.append(rows[:, start:stop])
+                    outs.append(flat[start:stop])
+        compute_set = self.graph.add_compute_set(name)
+        self.graph.add_vertices(compute_set, matmul.add_up, tiles, parts=parts, out=outs)
+        return gf.Execute(compute_set)
+
+    def _each_block(self) -> Iterator[tuple[int, ...]]:
+        return np.ndindex(len(self.g), len(self.m), len(self.n))
+
+    def _add(
+        self,
+        axes: Sequence[list[slice]],
+        users: Array,
+        dtype: np.dtype,
+        name: str,
+        temporary: bool,
+        transposed: bool = False,
+    ) -> gf.Tensor:
+        shapes = [_shape(index) for index in product(*axes)]
+        sizes = np.array([math.prod(shape) for shape in shapes])
+        starts = np.cumsum(sizes) - sizes
+        stored = self.graph.add_variable(dtype, int(sizes.sum()), name, temporary)
+        cuts = starts[:, None] + _shares(sizes[:, None], users.shape[-1])
+        self.graph.set_tile_mapping(stored.slices(cuts[:, :-1].ravel(), cuts[:, 1:].ravel()), users.ravel())
+
+        blocks = [
+            part.reshape(g, columns, rows).transpose(0, 2, 1) if transposed else part.reshape(g, rows, columns)
+            for part, (g, rows, columns) in zip(stored.slices(starts, starts + sizes), shapes, strict=True)
+        ]
+        for axis in (2, 1, 0):
+            count = len(axes[axis])
+            blocks = [gf.concat(blocks[first : first + count], axis) for first in range(0, len(blocks), count)]
+        return blocks[0]
+
+
+def _shape(index: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in index)
+
+
+def _shares(size: int | Array, tiles: int) -> Array:
+    """Where each tile's share of a block starts, and where the last ends."""
+    return np.minimum(-(-size // _GRAIN) * np.arange(tiles + 1) // tiles * _GRAIN, size)

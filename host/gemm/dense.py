@@ -1,0 +1,101 @@
+"""`matmul`, and the allocator for its inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import graphflow as gf
+from graphflow.host.arguments import check_op, checked, operand
+from graphflow.host.gemm.blocks import Blocks
+from graphflow.host.gemm.planning import MatmulPlan, search
+from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of, sum_dtype
+
+
+def add_matmul_inputs(
+    graph: gf.Graph,
+    dtype: DTypeLike,
+    a_shape: Sequence[int],
+    b_shape: Sequence[int],
+    name: str = "matmul",
+    *,
+    plan: MatmulPlan | None = None,
+) -> tuple[gf.Tensor, gf.Tensor]:
+    """Variables `(a, b)`, stored block by block on the tiles that use them, so that neither needs rearranging."""
+    dtype, problem = product_dtype(dtype), shapes_of(a_shape, b_shape).problem
+    blocks = Blocks(graph, _planned(graph, dtype, problem, plan))
+    g, m, k, n = problem
+    tensors = []
+    for label, shape, size, add in (("a", a_shape, g * m * k, blocks.add_a), ("b", b_shape, g * k * n, blocks.add_b)):
+        if size and size == math.prod(shape):
+            tensors.append(add(f"{name}/{label}").reshape(shape))
+        else:
+            # An input that is broadcast along the batch belongs to no one block.
+            tensors.append(graph.add_variable(dtype, shape, f"{name}/{label}"))
+            graph.map_linearly(tensors[-1])
+    return tensors[0], tensors[1]
+
+
+def matmul(
+    graph: gf.Graph,
+    program: gf.Sequence,
+    a: gf.Tensor,
+    b: gf.Tensor,
+    bias: gf.Tensor | float | None = None,
+    out: gf.Tensor | None = None,
+    name: str = "matmul",
+    *,
+    plan: MatmulPlan | None = None,
+) -> gf.Tensor:
+    """`a @ b + bias`, for matrices, batches and vectors as in `np.matmul`.
+
+    `bias` has an element for each column of b. For 16-bit floats, `out` and `bias` may be float32.
+    """
+    check_op("matmul", graph, program)
+    if not isinstance(a, gf.Tensor) or not isinstance(b, gf.Tensor) or a.dtype != b.dtype:
+        raise gf.GraphError(f"matmul takes two tensors of one dtype, not {a!r} and {b!r}. Use host.cast.")
+    dtype, shapes = product_dtype(a.dtype), shapes_of(a.shape, b.shape)
+    g, m, _, n = shapes.problem
+    blocks = Blocks(graph, _planned(graph, dtype, shapes.problem, plan))
+    if bias is not None:
+        bias = operand(graph, "matmul's bias", _as_row(bias, n), (n,), _own_or_sum_dtype(bias, dtype))
+    if out is not None:
+        checked("matmul's out", out, shapes.result, _own_or_sum_dtype(out, dtype))
+    if not g * m * n:
+        return graph.add_variable(dtype, shapes.result, name) if out is None else out
+    c = blocks.add_c(dtype, name) if out is None else out.reshape(g, m, n)
+    a, b = shapes.as_batches(a, b)
+
+    if len(blocks.k) == 1:
+        program.add(blocks.multiply(a, b, [block[None] for block in blocks.blocks_of(c)], name, bias=bias))
+    else:
+        sums, serial = blocks.add_sums(f"{name}/partials"), blocks.plan.serial
+        for step in range(serial):
+            label = f"{name}/step{step}" if serial > 1 else name
+            program.add(blocks.multiply(a, b, sums, label, step=step, adding=step > 0, bias=bias))
+        program.add(blocks.add_up(sums, c, f"{name}/reduce"))
+    return c.reshape(shapes.result) if out is None else out
+
+
+def _planned(graph: gf.Graph, dtype: np.dtype, problem: Problem, plan: MatmulPlan | None) -> MatmulPlan:
+    if plan is None:
+        return search(graph.target, dtype, problem)
+    if not isinstance(plan, MatmulPlan) or (plan.dtype, plan.problem) != (dtype, problem):
+        raise gf.GraphError(f"The plan is not for this {dtype} product, {problem}. Make one with host.plan_matmul.")
+    if plan.tiles > graph.target.num_tiles:
+        raise gf.GraphError(f"The plan needs {plan.tiles:,} tiles, and the graph has {graph.target.num_tiles:,}.")
+    return plan
+
+
+def _own_or_sum_dtype(tensor: object, dtype: np.dtype) -> np.dtype:
+    wider = not isinstance(tensor, gf.Tensor) or tensor.dtype == sum_dtype(dtype)
+    return sum_dtype(dtype) if wider else dtype
+
+
+def _as_row(bias: gf.Tensor | float, columns: int) -> gf.Tensor | float:
+    if isinstance(bias, gf.Tensor) and bias.size in (1, columns) and math.prod(bias.shape[:-1]) == 1:
+        return bias.flatten().broadcast_to(columns)
+    return bias

@@ -1,0 +1,172 @@
+"""Dense and streamed products against NumPy. Small whole numbers make every sum exact."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from support.small import run, variable
+
+import graphflow as gf
+from graphflow import host
+
+
+def numbers(rng, shape, dtype=np.float32):
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def scattered(graph, rng, values):
+    return variable(graph, values.T, rng.integers(graph.target.num_tiles, size=values.shape[:1])).T
+
+
+@given(mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=4, max_dims=2), st.booleans())
+@settings(max_examples=settings().max_examples // 2)
+def test_shapes_follow_numpy(shapes, allocate):
+    rng = np.random.default_rng(0)
+    x, y = (numbers(rng, shape) for shape in shapes.input_shapes)
+    graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=7)), gf.Sequence()
+    if allocate:
+        a, b = host.add_matmul_inputs(graph, np.float32, x.shape, y.shape)
+        graph.set_initial_value(a, x)
+        graph.set_initial_value(b, y)
+    else:
+        a, b = scattered(graph, rng, x), scattered(graph, rng, y)
+    c = host.matmul(graph, program, a, b)
+    np.testing.assert_array_equal(run(graph, program, c), x @ y, strict=True)
+
+
+sides = st.sampled_from([1, 5, 16, 37, 83])
+
+
+@given(sides, sides, sides, st.tuples(*[st.integers(1, 3)] * 5), st.booleans())
+@settings(max_examples=settings().max_examples // 2)
+def test_any_plan_gives_the_product(m, k, n, choices, with_bias):
+    rng = np.random.default_rng(1)
+    x, y, row = numbers(rng, (2, m, k)), numbers(rng, (2, k, n)), numbers(rng, n)
+    graph, program = gf.Graph(), gf.Sequence()
+    plan = host.plan_matmul(graph.target, np.float32, x.shape, y.shape, splits=choices[:4], serial=choices[4])
+    bias = variable(graph, row) if with_bias else None
+    c = host.matmul(graph, program, scattered(graph, rng, x), scattered(graph, rng, y), bias, plan=plan)
+    np.testing.assert_array_equal(run(graph, program, c), x @ y + row * with_bias)
+
+
+@pytest.mark.parametrize(("m", "n"), [(13, 43), (1, 75), (7, 1)])
+def test_checked_mode_and_an_out_that_is_an_input(m, n):
+    rng = np.random.default_rng(2)
+    x, y = rng.standard_normal((m, 75), np.float32), rng.standard_normal((75, n), np.float32)
+    graph, program = gf.Graph(), gf.Sequence()
+    a, b = scattered(graph, rng, x), scattered(graph, rng, y)
+    plan = host.plan_matmul(graph.target, np.float32, x.shape, y.shape, splits=(1, 2, 1), serial=2)
+    c = host.matmul(graph, program, a, b, 0.5, out=a[:, :n], plan=plan)
+    fast, checked = (run(graph, program, c, mode=mode) for mode in ("fast", "checked"))
+    assert fast.tobytes() == checked.tobytes()
+    np.testing.assert_allclose(fast, x @ y + 0.5, atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "out_dtype"), [("f2", "f2"), ("f2", "f4"), ("f8", "f8"), ("i4", "i4")])
+def test_dtypes_and_wide_sums(dtype, out_dtype):
+    graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=1)), gf.Sequence()
+    x, y = np.ones((3, 3001), dtype), np.ones((3001, 19), dtype)
+    out = variable(graph, np.zeros((3, 19), out_dtype))
+    host.matmul(graph, program, variable(graph, x), variable(graph, y), out=out)
+    # A float16 sum would stick at 2048.
+    np.testing.assert_array_equal(run(graph, program, out), np.full((3, 19), 3001).astype(out_dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "m", "k", "n", "target"),
+    [
+        ("f4", 1024, 1024, 1024, {}),
+        ("f2", 4096, 4096, 4096, {}),
+        ("f4", 4096, 4096, 1, {}),
+        ("f2", 300, 5000, 70, {"tiles_per_chip": 16, "chips": 2}),
+        ("f4", 100, 900, 100, {"tiles_per_chip": 32, "bytes_per_tile": 40_000}),
+    ],
+)
+def test_plans_fit_and_agree_with_the_model(dtype, m, k, n, target):
+    graph, program = gf.Graph(gf.Target.mk2(**target)), gf.Sequence()
+    host.matmul(graph, program, *host.add_matmul_inputs(graph, dtype, (m, k), (k, n)))
+    profile, plan = gf.estimate(graph, program), host.plan_matmul(graph.target, dtype, (m, k), (k, n))
+    assert plan.cycles == pytest.approx(profile.cycles.total, rel=0.1)
+    assert 0.9 * plan.tile_bytes < profile.memory_per_tile.max() <= plan.tile_bytes
+    assert plan is host.plan_matmul(graph.target, dtype, (m, k), (k, n))
+    assert f"{plan.tiles:,} of" in str(plan)
+
+
+def test_the_plan_is_near_the_best_split():
+    target, shape = gf.Target.mk2(tiles_per_chip=64), (256, 256)
+    splits = [(m, 64 // (m * n), n) for m in (1, 2, 4, 8) for n in (1, 2, 4, 8)]
+    best = min(host.plan_matmul(target, "f4", shape, shape, splits=each).cycles for each in splits)
+    assert host.plan_matmul(target, "f4", shape, shape).cycles <= 1.1 * best
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda g, p, a: host.matmul(g, p, a, a), "inner sizes, 3 and 2"),
+        (lambda g, p, a: host.matmul(g, p, a, a.T.view(np.int32)), "one dtype"),
+        (lambda g, p, a: host.matmul(g, p, a, a.T, a[0]), r"bias must be a float32 tensor of shape \(2,\)"),
+        (lambda g, p, a: host.matmul(g, p, a, a.T, out=a), r"shape \(2, 2\)"),
+        (lambda g, p, a: host.matmul(g, p, a, a.T, plan=host.plan_matmul(g.target, "f4", (3,), (3,))), "not for this"),
+        (lambda g, p, a: host.plan_matmul(g.target, "f4", (9, 9), (9, 9), splits=(99, 99, 1)), "9,801 tiles"),
+        (lambda g, p, a: host.add_streamed_inputs(g, "f2", (9, 9), (9, 9), block=(3, 3, 4)), "Use 3,4,4"),
+        (lambda g, p, a: host.streamed_matmul(g, p, a, a), "add_streamed_inputs"),
+    ],
+)
+def test_bad_arguments_say_why(call, message):
+    graph = gf.Graph()
+    with pytest.raises(gf.GraphError, match=message):
+        call(graph, gf.Sequence(), variable(graph, np.zeros((2, 3), np.float32)))
+
+
+def streamed(dtype, m, k, n, block=None, overlap=True, mode="fast", **target):
+    rng = np.random.default_rng(3)
+    x, y = numbers(rng, (m, k), dtype), numbers(rng, (k, n), dtype)
+    graph, program = gf.Graph(gf.Target.mk2(**target)), gf.Sequence()
+    a, b = host.add_streamed_inputs(graph, dtype, x.shape, y.shape, block=block, overlap=overlap)
+    c = host.streamed_matmul(graph, program, a, b, overlap=overlap)
+    with gf.Engine(graph, program, mode) as engine:
+        for scale in (2, 1):
+            a.write(engine, x * scale)
+            b.write(engine, y)
+            engine.run()
+        np.testing.assert_array_equal(c.read(engine), (x.astype(float) @ y.astype(float)).astype(dtype), strict=True)
+    assert engine.profile().cycles == gf.estimate(graph, gf.Repeat(2, program)).cycles
+    return engine.profile()
+
+
+@pytest.mark.parametrize("overlap", [True, False])
+@pytest.mark.parametrize(("m", "k", "n"), [(9, 0, 5), (1, 3, 1), (11, 8, 7), (20, 11, 6), (8, 15, 13), (17, 19, 12)])
+def test_streams_of_any_length(m, k, n, overlap):
+    streamed(np.float32, m, k, n, (8, 6, 4), overlap, tiles_per_chip=3)
+
+
+def test_a_stream_passes_checked_mode():
+    streamed(np.float32, 17, 19, 12, (8, 6, 4), mode="checked", tiles_per_chip=3)
+
+
+@pytest.mark.parametrize(("tiles", "kib"), [(1, 16), (4, 64), (1472, 16)])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_chosen_block_fits_small_tiles(dtype, tiles, kib):
+    streamed(dtype, 201, 303, 155, tiles_per_chip=tiles, bytes_per_tile=kib * 1024)
+
+
+def test_overlap_hides_transfers_and_float16_halves_them():
+    options = {"tiles_per_chip": 4, "host_link_latency_seconds": 0, "host_link_bytes_per_second": 1e9}
+    plain, overlapped, half = (
+        streamed(dtype, 128, 256, 128, (64, 64, 32), overlap, **options).cycles
+        for dtype, overlap in ((np.float32, False), (np.float32, True), (np.float16, False))
+    )
+    assert overlapped.compute == plain.compute
+    assert overlapped.host < plain.host - 0.9 * plain.compute
+    assert half.host == pytest.approx(plain.host / 2, rel=1e-3)
+
+
+def test_a_block_that_cannot_fit_is_refused_with_one_that_would():
+    target = {"tiles_per_chip": 2, "bytes_per_tile": 16_384}
+    with pytest.raises(gf.GraphError, match="would fit") as caught:
+        streamed(np.float32, 90, 90, 90, (90, 90, 90), **target)
+    block = tuple(map(int, re.search(r"(\d+),(\d+),(\d+) would fit", str(caught.value)).groups()))
+    streamed(np.float32, 90, 90, 90, block, **target)
