@@ -4,9 +4,25 @@ import importlib
 from typing import Any
 
 # Loaded on first use, so that `graphflow --help` does not wait for SciPy.
-_HOMES = {"Settings": "running", "SpmvResult": "spmv", "repeated_spmv": "spmv"}
+_HOMES = {
+    "Settings": "running",
+    "SpmvResult": "spmv",
+    "repeated_spmv": "spmv",
+    "BfsResult": "bfs",
+    "breadth_first_search": "bfs",
+    "MstResult": "mst",
+    "minimum_spanning_forest": "mst",
+}
 
-__all__ = ["Settings", "SpmvResult", "repeated_spmv"]
+__all__ = [
+    "BfsResult",
+    "MstResult",
+    "Settings",
+    "SpmvResult",
+    "breadth_first_search",
+    "minimum_spanning_forest",
+    "repeated_spmv",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,125 @@
+"""Borůvka's algorithm on the tiles. A round at least halves the number of components that have an edge out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import graphflow as gf
+from graphflow.apps.edges import Edges
+from graphflow.apps.mail import Mail
+from graphflow.apps.running import Job
+from graphflow.apps.spreading import (
+    Reducer,
+    Shares,
+    Status,
+    footprints,
+    local_ends,
+    row_a_tile,
+    spread,
+    spread_constant,
+    superstep,
+    tiles_for,
+)
+from graphflow.codelets.boruvka import OFFER, choose, hook, jump, receive_offers, send_offers
+from graphflow.codelets.mail import EMPTY
+
+#: An entry has its far end, its weight and that end's label, and a piece has an offer.
+_ENTRY_BYTES, _PIECE_BYTES = 16, 32
+#: A node's part of the tables and the mailboxes, which are spread evenly wherever its edges are.
+_NODE_BYTES = 128
+#: There is a mailbox for each pair of tiles, so the tiles grow as a square root, and a pair has about this much work.
+_WORK_A_PAIR = 32
+
+
+def build_boruvka(graph: gf.Graph, edges: Edges, reducer: Reducer) -> Job:
+    """`edges` has both directions of each edge, in order. The job's notes turn its outputs into the forest's edges."""
+    nodes, entries = len(edges.nodes), len(edges.tails)
+    wanted = math.isqrt((nodes + entries) // _WORK_A_PAIR)
+    count = tiles_for(graph.target, wanted, entries * _ENTRY_BYTES + nodes * (_PIECE_BYTES + _NODE_BYTES))
+    shares = Shares(edges.tails, nodes, count, _PIECE_BYTES // _ENTRY_BYTES)
+    tiles, workers, each = shares.tiles, graph.target.workers, -(-nodes // len(shares.tiles))
+    status = Status(graph, len(tiles), reducer)
+    mail = Mail(graph, status, nodes, each)
+
+    labels, label_keys = (row_a_tile(graph, np.int32, (len(tiles), each), name) for name in ("labels", "label keys"))
+    names, parents, grandparents, chosen, keys = (
+        row_a_tile(graph, np.int32, mail.keys.shape, name)
+        for name in ("names", "parents", "grandparents", "chosen", "keys")
+    )
+    best = row_a_tile(graph, np.int32, (*mail.keys.shape, OFFER), "best")
+    choosing, offers = _choosing(graph, edges, shares, labels, status)
+    tree = {"parents": parents, "chosen": chosen, "keys": keys, "workers": workers}
+    merging = [
+        _delivering(graph, tiles, mail, status, offers, best),
+        superstep(graph, hook, tiles, best=best, **tree),
+        status.loop(
+            mail.look_up(parents, keys, grandparents),
+            superstep(graph, jump, tiles, names=names, grandparents=grandparents, status=status.words, **tree),
+        ),
+        gf.Copy(labels, label_keys),
+        mail.look_up(parents, label_keys, labels),
+    ]
+
+    # Named in order, the components of a mesh would send all of a tile's requests to the same few slots.
+    shuffled = np.random.default_rng(0).permutation(nodes)
+    # Labels that only fill out the last tiles repeat the first ones, so that they too are keys of the tables.
+    inputs: dict[gf.Tensor, Any] = {labels: np.resize(shuffled, labels.shape)}
+    inputs |= dict.fromkeys([names, parents, grandparents], mail.keys) | dict.fromkeys([chosen, keys, best], EMPTY)
+
+    def forest(outputs: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+        taken = outputs["chosen"][outputs["chosen"] != EMPTY]
+        return edges.tails[taken], edges.heads[taken], edges.weights[taken]
+
+    return Job({"main": status.loop(choosing, then=merging)}, inputs, {"chosen": chosen}, forest)
+
+
+def _choosing(
+    graph: gf.Graph, edges: Edges, shares: Shares, labels: gf.Tensor, status: Status
+) -> tuple[gf.Program, dict[str, Any]]:
+    """The step in which each piece of a node finds its best edge out of its component, and the fields it fills."""
+    pieces, piece_cuts, entry_cuts = len(shares.piece_rows), shares.piece_cuts, shares.entry_cuts
+    offers = {
+        "offers": spread(graph, graph.add_variable(np.int32, (pieces, OFFER), "offers"), piece_cuts),
+        "weights": spread(graph, graph.add_variable(np.float64, pieces, "offer weights"), piece_cuts),
+    }
+    step = superstep(
+        graph,
+        choose,
+        shares.tiles,
+        labels=footprints(labels.flatten(), (shares.piece_rows, piece_cuts), (edges.heads, entry_cuts)),
+        ends=spread_constant(graph, local_ends(shares.entry_pieces, piece_cuts), np.uint32, "ends", piece_cuts),
+        far=spread_constant(graph, edges.heads, np.uint32, "far ends", entry_cuts),
+        lengths=spread_constant(graph, edges.weights, np.float64, "weights", entry_cuts),
+        first_node=shares.first_rows,
+        first_entry=entry_cuts[:-1],
+        status=status.words,
+        workers=graph.target.workers,
+        **offers,
+    )
+    return step, offers
+
+
+def _delivering(
+    graph: gf.Graph, tiles: NDArray[Any], mail: Mail, status: Status, offers: dict[str, Any], best: gf.Tensor
+) -> gf.Program:
+    """The loop that leaves each component's best offer with the tile that holds the component."""
+    best_weights = row_a_tile(graph, np.float64, mail.keys.shape, "best weights")
+    sent, received = mail.boxes(np.int32, "sent", OFFER)
+    sent_weights, received_weights = mail.boxes(np.float64, "sent weights")
+    return status.loop(
+        superstep(graph, send_offers, tiles, sent=sent, sent_weights=sent_weights, status=status.words, **offers),
+        superstep(
+            graph,
+            receive_offers,
+            tiles,
+            sent=received,
+            sent_weights=received_weights,
+            best=best,
+            best_weights=best_weights,
+        ),
+    )
