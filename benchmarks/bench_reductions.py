@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +15,14 @@ import graphflow as gf
 from graphflow import host
 
 CALLS = 5
+
+
+def recycle_allocations() -> None:
+    """Has glibc keep freed memory, so that PyTorch's outputs cost no page faults, as if they were preallocated."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 32 << 20)
 
 
 def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays: Sequence[Any], least: str) -> None:
@@ -40,6 +50,7 @@ def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays
 
 
 def main() -> None:
+    recycle_allocations()
     torch.set_num_threads(harness.THREADS)
     rng = np.random.default_rng(0)
     x, dy = rng.standard_normal((2, 4096, 768), np.float32)
@@ -58,13 +69,14 @@ def main() -> None:
         (x, weight, bias),
         "1",
     )
-    compare(
-        "Its gradient",
-        host.layer_norm_grad,
-        lambda dy, x, w, m, r: torch.ops.aten.native_layer_norm_backward(dy, x, (768,), m, r, w, w, (True,) * 3),
-        (dy, x, weight, mean, rstd),
-        "1",
-    )
+    for rows in (None, 1):
+        compare(
+            "Its gradient" + f", rows_per_tile={rows}" * bool(rows),
+            functools.partial(host.layer_norm_grad, rows_per_tile=rows),
+            lambda dy, x, w, m, r: torch.ops.aten.native_layer_norm_backward(dy, x, (768,), m, r, w, w, (True,) * 3),
+            (dy, x, weight, mean, rstd),
+            "" if rows else "1",
+        )
     compare(
         "Softmax, 1024 x 2000",
         lambda *args: [host.softmax(*args)],

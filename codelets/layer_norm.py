@@ -101,11 +101,12 @@ def layer_norm_apply(
     _scale(x, weight, bias, y, 0, centre, row[1] - centre, scale)
 
 
-def _sums(dy: Any, x: Any, weight: Any, start: int, centre: Any) -> tuple[float, float, float]:
-    """The sums of d, g and g * d, where d = x - centre and g = dy * weight."""
+def _sums(dy: Any, x: Any, weight: Any, start: int, centre: Any, soon: Any) -> tuple[float, float, float]:
+    """The sums of d, g and g * d, where d = x - centre and g = dy * weight. It prefetches that row of `soon`."""
     n = weight.size
     ds = gs = products = simd.zeros(x, LANES)
     for i in range(0, n, LANES):
+        simd.prefetch(soon, start + i)
         d = take(x, start + i, n - i, centre) - centre
         g = take(dy, start + i, n - i, 0.0) * take(weight, i, n - i, 0.0)
         ds, gs, products = ds + d, gs + g, simd.fma(g, d, products)
@@ -133,7 +134,7 @@ def layer_norm_grad_rows(
     n = weight.size
     for row in range(len(x)):
         start, centre, scale = row * n, mean[row], rstd[row]
-        ds, gs, products = _sums(dy, x, weight, start, centre)
+        ds, gs, products = _sums(dy, x, weight, start, centre, dx)
         terms = _terms(ds, gs, products, n, scale)
         for i in range(0, n, LANES):
             simd.prefetch(x, start + n + i)
@@ -152,7 +153,7 @@ def layer_norm_grad_rows(
 @gf.codelet(cycles=_cycles(_SUMS), supervisor=True)
 def layer_norm_grad_measure(dy: Input, x: Input, weight: Input, mean: Input, out: Output[np.float64]) -> None:
     """out[1, 3] = the three sums that the gradient needs, over dy[n], x[n] and weight[n], about mean[1]."""
-    out[0, 0], out[0, 1], out[0, 2] = _sums(dy, x, weight, 0, mean[0])
+    out[0, 0], out[0, 1], out[0, 2] = _sums(dy, x, weight, 0, mean[0], x)
 
 
 @gf.codelet(cycles=_cycles(_GRADIENT + 2), supervisor=True)

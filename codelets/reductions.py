@@ -12,6 +12,8 @@ from graphflow.codelets.costs import START, share
 
 #: Fixed, so that the order of a sum does not depend on the host.
 _LANES = 16
+#: The host is asked for elements this far ahead, so that short rows do not each wait for memory.
+_AHEAD = 512
 #: Worker cycles to load a 64-bit vector and fold it in, as for a tuned add.
 _FOLD = 3
 #: With a comparison, and a choice of both value and index, for each element: there is no vector form.
@@ -74,6 +76,7 @@ def _row_folder(op: str, dtype: np.dtype) -> Callable[..., Any]:
         if rest > start:
             total = other = simd.splat(neutral, _LANES)
             for i in range(start, rest, _LANES):
+                simd.prefetch(x, i + _AHEAD)
                 total, other = other, combine(total, simd.cast(simd.load(x, i, _LANES), kind))
             v = combine(total, other)
             v8 = combine(
@@ -123,7 +126,11 @@ def fold_columns(op: str, dtype: np.dtype) -> gf.Codelet:
             while column + lanes <= width:
                 total = simd.splat(neutral, lanes)
                 for line in range(segment * n, (segment + 1) * n):
-                    total = combine(total, simd.cast(simd.load(x, line * width + column, lanes), kind))
+                    at = line * width + column
+                    # The host cannot foresee strips, and the next vertex's lines usually follow these.
+                    for ahead in range(0, lanes, _LANES):
+                        simd.prefetch(x, x.size + at + ahead)
+                    total = combine(total, simd.cast(simd.load(x, at, lanes), kind))
                 simd.store(out, segment * width + column, finish(total, divisor))
                 column += lanes
             return column

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def as_axes(op: str, x: gf.Tensor, axis: object) -> tuple[int, ...]:
     """The axes that `axis` names, counted from 0 and in order. None names them all."""
     if axis is None:
         return tuple(range(x.ndim))
-    given = axis if isinstance(axis, Sequence) else (axis,)
+    given: Sequence[Any] = axis if isinstance(axis, Sequence) else (axis,)
     for a in given:
         if not isinstance(a, int | np.integer) or isinstance(a, bool) or not -x.ndim <= int(a) < x.ndim:
             valid = f"Use integers from {-x.ndim} to {x.ndim - 1}" if x.ndim else "It has none: use axis=None"

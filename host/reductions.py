@@ -113,7 +113,7 @@ def fold_axes(
     dtype = loaded(out.dtype)
     finish = {"divisor": float(x.size // out.size)} if op == "mean" else {}
     op = ({"max": "any", "min": "all"} if dtype.kind == "b" else {"mean": "sum"}).get(op, op)
-    spans = _spans(x.shape, axes)
+    spans, room = _spans(x.shape, axes), graph.target.bytes_per_tile
     for stage, (length, width) in enumerate(spans, 1):
         last = stage == len(spans)
         label = name if last else f"{name}/stage{stage}"
@@ -125,7 +125,8 @@ def fold_axes(
         runs = Runs.of(graph, x)
         # When everything folds to one value the order is free, so any mapping can be followed.
         tiles, shares = graph.split_by_tile(x) if result.size == 1 and not runs.local else (None, [])
-        if tiles is not None and tiles.min() >= 0:
+        # Tiles cannot hold their shares of a large broadcast, and may be outside this view of the graph.
+        if tiles is not None and tiles.min() >= 0 and x.size * x.dtype.itemsize < len(tiles) * room:
             tree.fold_from(codelet, tiles, x=shares[0])
         else:
             tree.fold({"x": _lines(x, width)}, runs, Pieces.where_they_lie(runs, length, width))

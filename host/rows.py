@@ -37,6 +37,13 @@ class Rows:
         self._starts, self._stops = edges[:-1], edges[1:]
         self.tiles = runs.tile_at((self._starts + self._stops) // 2)
 
+    def regroup(self, least: int) -> None:
+        """Moves whole rows onto fewer tiles, if they have under `least` each on average."""
+        if self.count < least * len(self.tiles):
+            edges = np.append(np.arange(0, self.count, least), self.count) * self.length
+            self.tiles = self.tiles[np.searchsorted(self._stops, (edges[:-1] + edges[1:]) // 2, "right")]
+            self._starts, self._stops = edges[:-1], edges[1:]
+
     def elements(self, t: gf.Tensor) -> Sequence[gf.Tensor]:
         """Each vertex's share of a tensor like `x`: 2-d for whole rows, and 1-d for a part of one."""
         if self.whole:
@@ -62,7 +69,7 @@ class Rows:
         self._graph.set_tile_mapping(self.first_parts(t), self.tiles)
 
     def first_parts(self, t: gf.Tensor) -> Sequence[gf.Tensor]:
-        """As `by_row` for one element a row, but empty unless the vertex starts the row, so that each has one writer."""
+        """As `by_row` for one element a row, but empty unless the vertex starts the row, so each has one writer."""
         return t.flatten().slices(-(-self._starts // self.length), -(-self._stops // self.length))
 
     def step(self, codelet: gf.Codelet, **fields: Any) -> None:

@@ -43,7 +43,9 @@ class Runs:
         most = _RUNS_A_TILE * len(tiles)
         if sample.min() >= 0 and np.count_nonzero(np.diff(sample)) < most:
             runs = Runs.exact(graph, t)
-            if runs.tiles.min() >= 0 and len(runs.tiles) <= most:
+            # Only a broadcast can have a run that is larger than its tile.
+            fits = np.diff(runs.edges).max() * t.dtype.itemsize <= graph.target.bytes_per_tile
+            if fits and runs.tiles.min() >= 0 and len(runs.tiles) <= most:
                 return runs
         wanted = int(t.size * t.dtype.itemsize / (graph.target.bytes_per_tile * _FETCHED_FRACTION)) + 1
         if len(tiles) < wanted:

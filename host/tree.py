@@ -97,7 +97,7 @@ class Tree:
 
         if done.any():
             add(done, self.results, pieces.segment[done], pieces.whole[done], final=True)
-        if left := np.count_nonzero(~done):
+        if left := int(np.count_nonzero(~done)):
             partials = self._partials(left)
             add(~done, partials, np.arange(left), 1, final=False)
             self._combine(partials, pieces.segment[~done], level + 1)
@@ -136,14 +136,17 @@ class Tree:
     def _place(self, runs: Runs, pieces: Pieces) -> tuple[Ints, Ints]:
         """A tile for each piece and block of columns, and the edges of those blocks."""
         width, counts = math.prod(self._line), (pieces.stops - pieces.starts)[:, None]
-        across = width
-        if pieces.scattered:
-            block = max(_LEAST_BLOCK, int(runs.edges[-1]) // self.graph.target.num_tiles)
-            across = math.ceil(block / int(counts.max()) / _COLUMN_GRAIN) * _COLUMN_GRAIN
+        across = _block_width(self.graph, pieces, width) if pieces.scattered else width
         columns = np.append(np.arange(0, width, across), width)
         # Each block goes where a different one of its lines lies, which spreads the blocks as the lines are spread.
         line = pieces.starts[:, None] + (counts // 2 + np.arange(len(columns) - 1)) % counts
         return runs.tile_at(line * width + (columns[:-1] + columns[1:]) // 2), columns
+
+
+def _block_width(graph: gf.Graph, pieces: Pieces, width: int) -> int:
+    """The columns in a block, if all the tiles are to share the pieces."""
+    block = max(_LEAST_BLOCK, int(pieces.stops[-1]) * width // graph.target.num_tiles)
+    return min(width, math.ceil(block / (pieces.stops - pieces.starts).max() / _COLUMN_GRAIN) * _COLUMN_GRAIN)
 
 
 def _batches(grid: Ints) -> Ints:
