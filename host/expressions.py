@@ -77,7 +77,7 @@ def apply(ufunc: np.ufunc, *operands: Any) -> Expression:
     if ufunc in _COMPARISONS and dtypes[0] != dtypes[1]:
         # No dtype holds both int64 and uint64.
         signed = typed[dtypes[1].kind == "i"]
-        if_negative = ufunc(*(-1 if x is signed else 0 for x in typed))
+        if_negative = ufunc(-1, 0) if signed is typed[0] else ufunc(0, -1)
         return where(apply(np.less, signed, 0), if_negative, apply(ufunc, *(cast(x, np.uint64) for x in typed)))
     if dtypes[0] == _BOOL and ufunc not in (*_COMPARISONS, *_LOGICAL.values()):
         # Masks have no arithmetic.
@@ -104,7 +104,8 @@ def cast(x: Any, dtype: DTypeLike) -> Expression:
     x = _converted(_converted(x, promoted(x)), dtype)
     if not is_half(dtype):
         return x
-    return Expression(dtype, _Rounding(lanewise.lane_by_lane(dtype.type, 1, np.float32)), [x])
+    rounded: Any = dtype.type
+    return Expression(dtype, _Rounding(lanewise.lane_by_lane(rounded, 1, np.float32)), [x])
 
 
 def relu(x: Any) -> Expression:

@@ -33,7 +33,7 @@ class Rectangles(NamedTuple):
 def runs_of(graph: gf.Graph, t: gf.Tensor) -> Runs | None:
     """The runs of a tensor that is not empty, or None if there are too many to list.
 
-    They are in row-major order, unless another order of the axes gives each tile one run, as that of a transpose does.
+    They are in row-major order, unless `t` is stored in another order of the axes, which gives each tile one run.
     """
     natural = list(range(t.ndim))
     long = [axis for axis in natural if t.shape[axis] > 1]
@@ -43,7 +43,7 @@ def runs_of(graph: gf.Graph, t: gf.Tensor) -> Runs | None:
         if not order or changes[order[-1]] * t.size <= _MOST_RUNS:
             axes = natural if order == long else [axis for axis in natural if axis not in long] + order
             tile, start, stop = graph.get_tile_intervals(t.transpose(axes))
-            if order == long or len(np.unique(tile)) == len(tile):
+            if order == long or (len(np.unique(tile)) == len(tile) and _stored_along(graph, t, order[-1], long[-1])):
                 # A run with no tile is either outside this graph's tiles, or left for the compiler to report.
                 return Runs(axes, np.maximum(tile, 0), start, stop)
     return None
@@ -68,3 +68,17 @@ def _changes(graph: gf.Graph, t: gf.Tensor, axis: int) -> float:
     """The share of the steps along one line of `t` that lead to another tile."""
     line = t[tuple(slice(None) if other == axis else 0 for other in range(t.ndim))]
     return (len(graph.get_tile_intervals(line)[0]) - 1) / (line.size - 1)
+
+
+def _stored_along(graph: gf.Graph, t: gf.Tensor, axis: int, other: int) -> bool:
+    """Whether neighbours along `axis` are closer in storage than those along `other`, a later axis.
+
+    A mapping cannot say: the transpose of a matrix cut into rows has that of a matrix cut into columns. But
+    `split_by_tile` lists a corner in storage order, and the tiles of a marker listed with it show what that is.
+    """
+    if axis == other:
+        return True
+    corner = t[tuple(slice(2) if k in (axis, other) else 0 for k in range(t.ndim))]
+    marker = gf.concat([t[(end,) * t.ndim].reshape(1, 1) for end in (0, -1)]).broadcast_to((2, 2))
+    _, (_, marks) = graph.split_by_tile(corner, marker)
+    return len(np.unique(graph.get_tile_mapping(marks[0][:2]))) == min(2, marks[0].size)

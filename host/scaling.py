@@ -77,7 +77,7 @@ def _scale(scale: object, dtype: np.dtype) -> Any:
     if isinstance(scale, gf.Tensor) and scale.size == 1 and scale.dtype in (wanted, np.float32 if floats else wanted):
         return scale.reshape(())
     if isinstance(scale, numbers.Real if floats else numbers.Integral):
-        return expressions.number(scale if floats else int(scale), wanted).source
+        return expressions.number(scale.item() if isinstance(scale, np.generic) else scale, wanted).source
     kind = "a number" if floats else "an integer"
     raise gf.GraphError(
         f"The scale of {dtype} values must be {kind} or a {wanted} tensor of one element, not {scale!r}."

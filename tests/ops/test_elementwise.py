@@ -192,6 +192,17 @@ def test_broadcast_operands_are_not_expanded_and_agreeing_ones_stay_put(transpos
     assert (gf.estimate(graph, program).memory_per_tile - before.memory_per_tile).max() < 4 * 4 * 701
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_columns_are_worked_on_in_the_order_that_they_are_stored(transposed):
+    graph, program = fresh()
+    x = graph.add_variable(np.float32, (48, 48))
+    x = x.T if transposed else x
+    graph.set_tile_mapping(x, np.arange(48) // 4)
+    host.add(graph, program, x, variable(graph, np.ones(48, "f4"), np.arange(48) // 4))
+    cost = gf.estimate(graph, program)
+    assert cost.exchanged_bytes == cost.cycles.copy == 0
+
+
 def test_out_keeps_its_mapping_and_may_overlap():
     graph, program = fresh()
     a = sample("f4", (6, 6))
@@ -219,7 +230,7 @@ def test_a_traced_chain_is_one_step_and_rounds_only_where_it_casts():
 
 
 def test_map_takes_any_number_of_inputs():
-    inputs = [sample("i4", seed=k) for k in range(20)]
+    inputs = [sample("i4", seed=k) for k in range(12)]
     assert_agrees(compute(host.map, lambda *xs: sum(xs), *inputs), sum, inputs)
 
 

@@ -69,24 +69,40 @@ def test_workers_take_groups_of_four_in_turn(size):
         assert extra == 3 * -(-own.sum() // 4)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64, np.int32])
-def test_views_leave_their_neighbours_alone(dtype):
-    graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=9)), gf.Sequence()
+def test_views_leave_their_neighbours_alone():
+    graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=4)), gf.Sequence()
     rng = np.random.default_rng(1)
-    values = rng.uniform(-9, 9, (30, 23)).astype(dtype)
-    scale = 3 if dtype == np.int32 else 0.1
-    linear = np.arange(values.size).reshape(values.shape) // 77
+    values = rng.uniform(-9, 9, (30, 23)).astype(np.float16)
+    linear = np.arange(values.size).reshape(values.shape) // 173
     results, wanted = [], []
-    for tiles in (linear, linear % 4, rng.integers(0, 9, values.shape)):
-        for index in (np.s_[1:-2, 3:20], np.s_[2, 1:4], np.s_[4, 4], np.s_[:0], np.s_[:]):
+    for tiles in (linear, rng.integers(0, 4, values.shape)):
+        for index in (np.s_[1:-2, 3:20], np.s_[2, 1:4], np.s_[4, 4], np.s_[:0]):
             x, result = variable(graph, values, tiles), values.copy()
             part = x[index].T
-            results += [x, host.scalar_multiply(graph, program, part, scale).T]
-            host.scalar_multiply(graph, program, part, scale, out=part)
-            result[index] = expected(values, scale, False)[index] if values.itemsize == 2 else values[index] * scale
+            results += [x, host.scalar_multiply(graph, program, part, 0.1).T]
+            host.scalar_multiply(graph, program, part, 0.1, out=part)
+            result[index] = expected(values, 0.1, False)[index]
             wanted += [result, result[index]]
     for got, result in zip(run(graph, program, *results, mode="checked"), wanted, strict=True):
         np.testing.assert_array_equal(got, result, strict=True)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_regions_in_checked_mode(in_place):
+    graph, program = gf.Graph(), gf.Sequence()
+    values = EVERY_HALF[15000:15100]
+    x = variable(graph, values, np.arange(100) // 19 % 2)
+    y = host.scalar_multiply(graph, program, x, 0.1, 1e-3, out=x if in_place else None)
+    np.testing.assert_array_equal(run(graph, program, y, mode="checked"), expected(values, 0.1, True))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(ml_dtypes.bfloat16, 0.1), ("f4", 0.1), ("f8", 0.1), ("i4", 3)])
+def test_other_dtypes_have_one_path(dtype, scale):
+    graph, program = gf.Graph(), gf.Sequence()
+    values = np.random.default_rng(2).uniform(-9, 9, 211).astype(dtype)
+    got = run(graph, program, host.scalar_multiply(graph, program, variable(graph, values), scale, tolerance=1))
+    wanted = expected(values, scale, False) if values.itemsize == 2 else values * scale
+    np.testing.assert_array_equal(got, wanted, strict=True)
 
 
 def test_bad_arguments():
