@@ -10,17 +10,21 @@ _HOMES = {
     "repeated_spmv": "spmv",
     "BfsResult": "bfs",
     "breadth_first_search": "bfs",
+    "GemmResult": "gemm",
+    "random_gemm": "gemm",
     "MstResult": "mst",
     "minimum_spanning_forest": "mst",
 }
 
 __all__ = [
     "BfsResult",
+    "GemmResult",
     "MstResult",
     "Settings",
     "SpmvResult",
     "breadth_first_search",
     "minimum_spanning_forest",
+    "random_gemm",
     "repeated_spmv",
 ]
 

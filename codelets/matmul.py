@@ -44,23 +44,16 @@ def sum_cycles(parts: Any, nbytes: Any, target: gf.Target) -> Any:
     return START + _VECTOR * parts * np.ceil(nbytes / target.vector_bytes / target.workers)
 
 
-def _element(a: Any, index: int, like: Any) -> Any:
-    return simd.splat(simd.load(a, index, 1)[0], simd.lanes(like))
+def _element(a: Any, index: int) -> Any:
+    return simd.splat(simd.load(a, index, 1)[0], simd.lanes(a))
 
 
 def _first(bias: Any, c: Any, at: int, column: int, count: int, adding: bool) -> Any:
     """What a vector of `count` sums starts from."""
     lanes = simd.lanes(c)
     if adding:
-        return simd.load(c, at, lanes) if count >= lanes else simd.load_first(c, at, count, lanes)
-    return simd.load_first(bias, column, count, lanes) if bias.size else simd.zeros(c, lanes)
-
-
-def _put(c: Any, at: int, count: int, sums: Any) -> None:
-    if count >= simd.lanes(c):
-        simd.store(c, at, sums)
-    else:
-        simd.store_first(c, at, count, sums)
+        return simd.load_first(c, at, count, lanes)
+    return simd.load_first(bias, column, min(count, bias.size), lanes)
 
 
 def _blocked(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) -> None:
@@ -68,77 +61,65 @@ def _blocked(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
     across, along = (1, m) if transposed else (k, 1)
     j = 0
     while j < n:
-        count = n - j
+        wide = n - j >= 2 * lanes
+        # The next strip of b. After the last comes the next block, which the allocator puts right behind this one.
+        ahead = j + 2 * lanes if n - j > 2 * lanes else k * n
         for i in range(0, m, ROWS):
             # Past the last row the block repeats that row, which stores the same sums again and needs no branches.
-            i1, i2, i3, i4, i5 = (
-                min(i + 1, m - 1),
-                min(i + 2, m - 1),
-                min(i + 3, m - 1),
-                min(i + 4, m - 1),
-                min(i + 5, m - 1),
-            )
-            rows = (i, i1, i2, i3, i4, i5)
-            if count >= 2 * lanes:
-                _wide(a, b, bias, c, rows, j, across, along, adding)
+            last = m - 1
+            rows = (i, min(i + 1, last), min(i + 2, last), min(i + 3, last), min(i + 4, last), min(i + 5, last))
+            left = _first_rows(bias, c, rows, j, adding)
+            if wide:
+                right = _first_rows(bias, c, rows, j + lanes, adding)
+                (l0, l1, l2, l3, l4, l5), (r0, r1, r2, r3, r4, r5) = left, right
+                for p in range(k):
+                    u, v, at = simd.load(b, p * n + j, lanes), simd.load(b, p * n + j + lanes, lanes), p * along
+                    simd.prefetch(b, p * n + ahead)
+                    # A row at a time, so that each element of a needs its register only briefly.
+                    l0, r0 = _both(_element(a, rows[0] * across + at), u, v, l0, r0)
+                    l1, r1 = _both(_element(a, rows[1] * across + at), u, v, l1, r1)
+                    l2, r2 = _both(_element(a, rows[2] * across + at), u, v, l2, r2)
+                    l3, r3 = _both(_element(a, rows[3] * across + at), u, v, l3, r3)
+                    l4, r4 = _both(_element(a, rows[4] * across + at), u, v, l4, r4)
+                    l5, r5 = _both(_element(a, rows[5] * across + at), u, v, l5, r5)
+                _put_rows(c, rows, j + lanes, (r0, r1, r2, r3, r4, r5))
             else:
-                _narrow(a, b, bias, c, rows, j, across, along, adding)
-        j += 2 * lanes if count >= 2 * lanes else lanes
+                l0, l1, l2, l3, l4, l5 = left
+                for p in range(k):
+                    u, at = simd.load_first(b, p * n + j, n - j, lanes), p * along
+                    l0 = simd.fma(_element(a, rows[0] * across + at), u, l0)
+                    l1 = simd.fma(_element(a, rows[1] * across + at), u, l1)
+                    l2 = simd.fma(_element(a, rows[2] * across + at), u, l2)
+                    l3 = simd.fma(_element(a, rows[3] * across + at), u, l3)
+                    l4 = simd.fma(_element(a, rows[4] * across + at), u, l4)
+                    l5 = simd.fma(_element(a, rows[5] * across + at), u, l5)
+            _put_rows(c, rows, j, (l0, l1, l2, l3, l4, l5))
+        j += 2 * lanes if wide else lanes
 
 
-def _start_rows(bias: Any, c: Any, rows: Any, j: int, count: int, adding: bool) -> Any:
+def _both(x: Any, u: Any, v: Any, left: Any, right: Any) -> Any:
+    return simd.fma(x, u, left), simd.fma(x, v, right)
+
+
+def _first_rows(bias: Any, c: Any, rows: Any, j: int, adding: bool) -> Any:
     n = c.shape[1]
-    if not adding:
-        same = _first(bias, c, 0, j, count, False)
-        return same, same, same, same, same, same
     return (
-        _first(bias, c, rows[0] * n + j, j, count, True),
-        _first(bias, c, rows[1] * n + j, j, count, True),
-        _first(bias, c, rows[2] * n + j, j, count, True),
-        _first(bias, c, rows[3] * n + j, j, count, True),
-        _first(bias, c, rows[4] * n + j, j, count, True),
-        _first(bias, c, rows[5] * n + j, j, count, True),
+        _first(bias, c, rows[0] * n + j, j, n - j, adding),
+        _first(bias, c, rows[1] * n + j, j, n - j, adding),
+        _first(bias, c, rows[2] * n + j, j, n - j, adding),
+        _first(bias, c, rows[3] * n + j, j, n - j, adding),
+        _first(bias, c, rows[4] * n + j, j, n - j, adding),
+        _first(bias, c, rows[5] * n + j, j, n - j, adding),
     )
 
 
-def _put_rows(c: Any, rows: Any, j: int, count: int, sums: Any) -> None:
+def _put_rows(c: Any, rows: Any, j: int, sums: Any) -> None:
     n = c.shape[1]
-    _put(c, rows[0] * n + j, count, sums[0])
-    _put(c, rows[1] * n + j, count, sums[1])
-    _put(c, rows[2] * n + j, count, sums[2])
-    _put(c, rows[3] * n + j, count, sums[3])
-    _put(c, rows[4] * n + j, count, sums[4])
-    _put(c, rows[5] * n + j, count, sums[5])
-
-
-def _step(a: Any, rows: Any, across: int, at: int, vector: Any, sums: Any) -> Any:
-    """One column of a times one vector of b, added to a sum for each row."""
-    return (
-        simd.fma(_element(a, rows[0] * across + at, a), vector, sums[0]),
-        simd.fma(_element(a, rows[1] * across + at, a), vector, sums[1]),
-        simd.fma(_element(a, rows[2] * across + at, a), vector, sums[2]),
-        simd.fma(_element(a, rows[3] * across + at, a), vector, sums[3]),
-        simd.fma(_element(a, rows[4] * across + at, a), vector, sums[4]),
-        simd.fma(_element(a, rows[5] * across + at, a), vector, sums[5]),
-    )
-
-
-def _wide(a: Any, b: Any, bias: Any, c: Any, rows: Any, j: int, across: int, along: int, adding: bool) -> None:
-    (k, n), lanes = b.shape, simd.lanes(c)
-    left, right = _start_rows(bias, c, rows, j, lanes, adding), _start_rows(bias, c, rows, j + lanes, lanes, adding)
-    for p in range(k):
-        left = _step(a, rows, across, p * along, simd.load(b, p * n + j, lanes), left)
-        right = _step(a, rows, across, p * along, simd.load(b, p * n + j + lanes, lanes), right)
-    _put_rows(c, rows, j, lanes, left)
-    _put_rows(c, rows, j + lanes, lanes, right)
-
-
-def _narrow(a: Any, b: Any, bias: Any, c: Any, rows: Any, j: int, across: int, along: int, adding: bool) -> None:
-    k, n = b.shape
-    sums = _start_rows(bias, c, rows, j, n - j, adding)
-    for p in range(k):
-        sums = _step(a, rows, across, p * along, simd.load_first(b, p * n + j, n - j, simd.lanes(c)), sums)
-    _put_rows(c, rows, j, n - j, sums)
+    for i in range(ROWS):
+        if n - j >= simd.lanes(c):
+            simd.store(c, rows[i] * n + j, sums[i])
+        else:
+            simd.store_first(c, rows[i] * n + j, n - j, sums[i])
 
 
 def _one_row(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) -> None:
@@ -149,7 +130,7 @@ def _one_row(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
         s2 = _first(bias, c, j + 2 * lanes, j + 2 * lanes, lanes, adding)
         s3 = _first(bias, c, j + 3 * lanes, j + 3 * lanes, lanes, adding)
         for p in range(k):
-            x, at = _element(a, p, a), p * n + j
+            x, at = _element(a, p), p * n + j
             s0, s1 = simd.fma(x, simd.load(b, at, lanes), s0), simd.fma(x, simd.load(b, at + lanes, lanes), s1)
             s2 = simd.fma(x, simd.load(b, at + 2 * lanes, lanes), s2)
             s3 = simd.fma(x, simd.load(b, at + 3 * lanes, lanes), s3)
@@ -160,26 +141,28 @@ def _one_row(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
     for j in range(whole, n, lanes):
         sums = _first(bias, c, j, j, n - j, adding)
         for p in range(k):
-            sums = simd.fma(_element(a, p, a), simd.load_first(b, p * n + j, n - j, lanes), sums)
-        _put(c, j, n - j, sums)
+            sums = simd.fma(_element(a, p), simd.load_first(b, p * n + j, n - j, lanes), sums)
+        simd.store_first(c, j, n - j, sums)
 
 
 def _one_column(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) -> None:
-    """It reads a straight through, so `transposed` must be false."""
+    """Reads a as four long streams, which keeps more of memory's bandwidth in use than one. `transposed` is false."""
     m, k = a.shape
-    whole = k - k % (2 * _FIXED_LANES)
-    for i in range(m):
-        even = odd = simd.zeros(c, _FIXED_LANES)
-        for p in range(0, whole, 2 * _FIXED_LANES):
-            simd.prefetch(a, i * k + p + 512)
-            simd.prefetch(a, i * k + p + 512 + _FIXED_LANES)
-            even = simd.fma(simd.load(a, i * k + p, _FIXED_LANES), simd.load(b, p, _FIXED_LANES), even)
-            q = p + _FIXED_LANES
-            odd = simd.fma(simd.load(a, i * k + q, _FIXED_LANES), simd.load(b, q, _FIXED_LANES), odd)
-        for p in range(whole, k, _FIXED_LANES):
-            rest = simd.load_first(a, i * k + p, k - p, _FIXED_LANES)
-            even = simd.fma(rest, simd.load_first(b, p, k - p, _FIXED_LANES), even)
-        c[i, 0] = simd.sum(even + odd) + _first(bias, c, i, 0, 1, adding)[0]
+    whole, quarter = k - k % _FIXED_LANES, (m + 3) // 4
+    for i in range(quarter):
+        rows = (i, min(i + quarter, m - 1), min(i + 2 * quarter, m - 1), min(i + 3 * quarter, m - 1))
+        s0 = s1 = s2 = s3 = simd.zeros(c, _FIXED_LANES)
+        for p in range(0, whole, _FIXED_LANES):
+            x = simd.load(b, p, _FIXED_LANES)
+            s0 = simd.fma(simd.load(a, rows[0] * k + p, _FIXED_LANES), x, s0)
+            s1 = simd.fma(simd.load(a, rows[1] * k + p, _FIXED_LANES), x, s1)
+            s2 = simd.fma(simd.load(a, rows[2] * k + p, _FIXED_LANES), x, s2)
+            s3 = simd.fma(simd.load(a, rows[3] * k + p, _FIXED_LANES), x, s3)
+        sums, x = (s0, s1, s2, s3), simd.load_first(b, whole, k - whole, _FIXED_LANES)
+        for row in range(i, m, quarter):
+            rest = simd.load_first(a, row * k + whole, k - whole, _FIXED_LANES)
+            start = c[row, 0] if adding else _first(bias, c, row, 0, 1, adding)[0]
+            c[row, 0] = start + simd.sum(simd.fma(rest, x, sums[row // quarter]))
 
 
 def _cycles(b: Any, c: Any, target: gf.Target) -> int:

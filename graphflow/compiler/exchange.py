@@ -118,11 +118,17 @@ class _Superstep:
     def _wanted(self, group: Group, access: Access, rows: Mask) -> tuple[Ints, Ints]:
         """The distinct (tile, region) pairs among some rows."""
         tile, region = group.tile[access.vertex[rows]], access.region[rows]
-        first, _ = distinct_rows(region, tile)
+        first, _ = distinct_rows(tile, region)
         return tile[first], region[first]
 
     def _receive(self, remote: Intervals) -> Ints:
         """Adds to the exchange, and returns each tile's bytes that were not in it already."""
-        new = remote.minus(self.received)
+        received = self.received
+        apart = not len(remote) or not len(received) or not _span(remote).touch(_span(received))[0]
+        new = remote if apart else remote.minus(received)
         self.received = Intervals.concatenate([self.received, new]).union() if len(self.received) else new
         return new.sizes_by_label(self.placement.num_tiles)
+
+
+def _span(keys: Intervals) -> Intervals:
+    return Intervals(ints([0]), ints([keys.start.min()]), ints([keys.stop.max()]))

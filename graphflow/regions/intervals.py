@@ -67,9 +67,13 @@ class Intervals:
             return self
         span = int(self.stop.max()) + 1
         start, stop = self._on_one_line(span)
-        # Sorting the two ends apart keeps the coverage, and is several times faster than an argsort.
-        start.sort()
-        stop.sort()
+        if (start[1:] > stop[:-1]).all():
+            return self
+        # Sorting the two ends apart keeps the coverage, and is several times faster than an argsort. The stable sort
+        # merges, which wins when there are only a few sorted runs.
+        few_runs = bool(np.count_nonzero(start[1:] < start[:-1]) < 8)
+        start.sort(stable=few_runs)
+        stop.sort(stable=few_runs)
         gap = np.flatnonzero(start[1:] > stop[:-1])
         return _off_the_line(start[np.append(0, gap + 1)], stop[np.append(gap, -1)], span)
 

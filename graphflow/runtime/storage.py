@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 
 import numpy as np
 
@@ -71,7 +70,8 @@ def _arena_offsets(schedule: Schedule) -> tuple[dict[int, int], int]:
             offsets[variable.index] = size
             size += room(variable.index)
 
-    rivals: dict[int, set[int]] = defaultdict(set)
+    # Even a temporary that is never live needs addresses: a view with a footprint may be gathered whole.
+    rivals: dict[int, set[int]] = {index: set() for index in schedule.temporaries}
     for live in set(schedule.live_temporaries):
         for index in live:
             rivals[index] |= live

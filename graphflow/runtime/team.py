@@ -104,6 +104,8 @@ class Team:
         self._process, self._lock = os.getpid(), threading.Lock()
         self._helpers: dict[int, threading.Thread] = {}
         self._started = []
+        # A fork in the middle of another thread's run leaves chunks in the queues.
+        self.words[_MEMBERS + QUEUE :: _MEMBER_WORDS] = 0
         self.words[HELPERS] = 0
 
     def _serve(self, native: Callable[[int, int], None], member: int) -> None:

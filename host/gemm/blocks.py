@@ -35,8 +35,10 @@ class Blocks:
         return self._add((self.g, self.m, self.k), users, self.plan.dtype, name, temporary, transposed)
 
     def add_b(self, name: str, *, temporary: bool = False) -> gf.Tensor:
-        users = self.tiles.transpose(0, 3, 2, 1)[:, np.arange(len(self.k)) % self.on_k]
-        return self._add((self.g, self.k, self.n), users, self.plan.dtype, name, temporary)
+        # As the transpose of a matrix whose blocks are stored transposed, its blocks come in the order that the host
+        # meets them, and each is row-major.
+        users = self.tiles.transpose(0, 2, 3, 1)[:, :, np.arange(len(self.k)) % self.on_k]
+        return self._add((self.g, self.n, self.k), users, self.plan.dtype, name, temporary, True).transpose(0, 2, 1)
 
     def add_c(self, dtype: np.dtype, name: str, *, temporary: bool = False) -> gf.Tensor:
         return self._add((self.g, self.m, self.n), self.tiles, dtype, name, temporary)

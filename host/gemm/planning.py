@@ -24,6 +24,7 @@ Array = NDArray[Any]
 _MARGIN = 1.1
 #: Sizes that fill the matrix unit, and two of the host's vectors.
 _GRAIN = 16
+_HOST_CACHE_BYTES = 32 * 1024
 #: Tile cycles to start a supervisor, and bytes of state for a vertex and for each part that it adds up.
 _SUPERVISOR, _VERTEX_BYTES, _PART_BYTES = 11, 48, 8
 
@@ -215,8 +216,10 @@ class _Priced:
         adding = superstep((on_k - 1) * share * sum_item, 0 * c, sum_cycles(on_k, share * sum_item, target), 0 * c)
         self.cycles += summed * adding
 
-        # A host core does 16 multiply-adds a cycle on whole register blocks, and moves about 8 bytes a cycle.
+        # A host core does 16 multiply-adds a cycle on whole register blocks, and moves about 8 bytes a cycle. Columns
+        # left over run at about half speed, and a block of b that outgrows the first-level cache costs a tenth.
         rows = m if size.m == 1 or size.n == 1 else np.ceil(m / ROWS) * ROWS
-        columns = n if size.n == 1 else np.ceil(n / _GRAIN) * _GRAIN
+        columns = n if size.n == 1 else n // _GRAIN * _GRAIN + np.ceil(n % _GRAIN / (_GRAIN / 2)) * _GRAIN
         registers = g * rows * columns / 16 * (k + 8) + (g * m * 24 if size.n == 1 else 0)
+        registers *= np.where(k * n * item > _HOST_CACHE_BYTES, 1.1, 1)
         self.host = tiles * (steps * (100 + registers + (a + b) / 16) + self.sums * (steps + 1) / 8)
