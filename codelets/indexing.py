@@ -44,7 +44,7 @@ def _moving_cycles(rows: Any, per_vector: int, target: gf.Target) -> int:
 @gf.codelet(cycles=lambda indices, target: shared_loop((TEST + WORD) * indices.size, target), supervisor=True)
 def check(indices: Input, size: int, op: np.uint8, out: Output[np.uint32]) -> None:
     """out[n] = indices[n], all of which must be from 0 up to `size`."""
-    bad = False
+    bad = np.False_
     for i in range(indices.size):
         bad |= (np.int64(indices[i]) < 0) | (np.int64(indices[i]) >= size)
         out[i] = np.int64(indices[i]) & 0xFFFFFFFF
@@ -90,7 +90,7 @@ def sort(
         for i in range(indices.size):
             counts[np.uint32((np.int64(indices[i]) >> shift) & (BINS - 1))] += 1
             spare[i] = order[i]
-        total = 0
+        total = np.int64(0)
         for digit in range(BINS):
             counts[digit], total = total, total + np.int64(counts[digit])
         for i in range(indices.size):
@@ -181,7 +181,7 @@ def put(
             _copy_row(updates, _row(updates, slab, order[k]), block, to, block.shape[2])
 
 
-def _add_run(block: Any, to: int, updates: Any, slab: int, order: Any, start: int, stop: int) -> None:
+def _add_run(block: Any, to: int, updates: Any, slab: int, order: Any, start: Any, stop: Any) -> None:
     """Adds several updates to one row in turn. The sums stay in registers, so 16-bit floats are rounded only once."""
     size = block.shape[2]
     whole = size - size % _LANES
@@ -190,7 +190,12 @@ def _add_run(block: Any, to: int, updates: Any, slab: int, order: Any, start: in
         for k in range(start, stop):
             total = total + simd.load(updates, _row(updates, slab, order[k]) + j, _LANES)
         simd.store(block, to + j, total)
-    for j in range(whole, size):
+    if size & 4:
+        four = simd.load(block, to + whole, 4)
+        for k in range(start, stop):
+            four = four + simd.load(updates, _row(updates, slab, order[k]) + whole, 4)
+        simd.store(block, to + whole, four)
+    for j in range(size - size % 4, size):
         one = simd.load(block, to + j, 1)
         for k in range(start, stop):
             one = one + simd.load(updates, _row(updates, slab, order[k]) + j, 1)

@@ -46,7 +46,7 @@ def widest(cuts: Ints) -> int:
     return int(np.diff(cuts).max())
 
 
-def spread(graph: gf.Graph, dtype: Any, shape: Sequence[int], name: str, *, temporary: bool = False) -> gf.Tensor:
+def spread(graph: gf.Graph, dtype: Any, shape: int | Sequence[int], name: str, *, temporary: bool = False) -> gf.Tensor:
     """A new variable, mapped linearly."""
     t = graph.add_variable(dtype, shape, name, temporary)
     graph.map_linearly(t)

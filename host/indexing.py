@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike
 import graphflow as gf
 from graphflow.codelets import indexing
 from graphflow.host.arguments import check_op, checked, operand
-from graphflow.host.grids import as_bits, between, even_cuts, spread
-from graphflow.host.lookups import FEW_BLOCKS, read_rows, snapshot, write_rows
+from graphflow.host.grids import as_bits, between, even_cuts, grid_of, spread
+from graphflow.host.lookups import FEW_BLOCKS, read_rows, write_rows
 
 #: Indices are held as uint32, and so is the number of rows.
 _MOST_ROWS = 2**32 - 1
@@ -42,7 +42,7 @@ def add_table(graph: gf.Graph, dtype: DTypeLike, shape: Sequence[int], axis: int
     starts = (np.arange(strips)[:, None] * rows + cuts[:-1]).ravel()
     tiles = np.arange(len(starts)) * min(count, len(starts)) // len(starts)
     graph.set_tile_mapping(stored.reshape(strips * rows, -1).split(starts[1:]), tiles)
-    return stored.reshape(outer, -1, rows, widths[choice]).transpose(0, 2, 1, 3).reshape(flat.shape)
+    return _in_strips(flat, outer, rows, int(widths[choice]))
 
 
 def gather(
@@ -133,7 +133,7 @@ def dynamic_update(
     if isinstance(start, gf.Tensor):
         rows = _span_rows(graph, program, "dynamic_update", start, size, x.shape[axis], name)
         return _write(graph, program, indexing.put, x, axis, rows, update, out, name)
-    out, update = _copy_table(graph, program, x, update, out, name)
+    out, update = _copy_table(graph, program, x, axis, update, out, name)
     program.add(gf.Copy(update, out.slices([start], [int(start) + size], axis)[0]))
     return out
 
@@ -154,6 +154,23 @@ def _taken(x: gf.Tensor, axis: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 def _as_table(x: gf.Tensor, axis: int) -> gf.Tensor:
     return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+
+
+def _in_strips(variable: gf.Tensor, outer: int, rows: int, width: int) -> gf.Tensor:
+    """A view in the variable's own shape, of which each strip of `width` columns is stored together."""
+    return variable.reshape(outer, -1, rows, width).transpose(0, 2, 1, 3).reshape(variable.shape)
+
+
+def _table_like(graph: gf.Graph, x: gf.Tensor, axis: int, name: str) -> gf.Tensor:
+    """As `graph.clone`, which would list every row of every strip of a table from `add_table`."""
+    table = _as_table(x, axis)
+    grid = grid_of(graph, table) if x.size else None
+    if grid is None or len(grid.inner) == 2 or np.ptp(np.diff(grid.inner)):
+        return graph.clone(x, name=name)
+    new = _in_strips(graph.add_variable(x.dtype, x.shape, name), len(table), x.shape[axis], int(grid.inner[1]))
+    for column, tiles in grid.columns():
+        graph.set_tile_mapping(between(_as_table(new, axis)[column], grid.rows, 1), tiles)
+    return new
 
 
 def _result(
@@ -228,15 +245,16 @@ def _read(
 
 
 def _copy_table(
-    graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, updates: gf.Tensor, out: gf.Tensor | None, name: str
+    graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, axis: int, updates: gf.Tensor, out: gf.Tensor | None, name: str
 ) -> tuple[gf.Tensor, gf.Tensor]:
     """The table to update, holding the values of `x`, and the updates as they were before it was filled."""
     if out is x:
         return x, updates
     if out is None:
-        out = graph.clone(x, name=name)
+        out = _table_like(graph, x, axis, name)
     else:
-        updates = snapshot(graph, program, updates, f"{name}/updates")
+        given, updates = updates, spread(graph, x.dtype, updates.shape, f"{name}/updates", temporary=True)
+        program.add(gf.Copy(given, updates))
     program.add(gf.Copy(x, out))
     return out, updates
 
@@ -252,7 +270,7 @@ def _write(
     out: gf.Tensor | None,
     name: str,
 ) -> gf.Tensor:
-    out, updates = _copy_table(graph, program, x, updates, out, name)
+    out, updates = _copy_table(graph, program, x, axis, updates, out, name)
     if x.size and rows.size:
         table = _as_table(out, axis)
         updates = updates.reshape(len(table), rows.size, -1)

@@ -70,8 +70,14 @@ def write_rows(
     """Sends the updates to the table's tiles, where `codelet` applies those that belong there."""
     grid = grid_of(graph, table)
     chunks = _chunks(graph, grid, indices.size, table.dtype.itemsize)
-    if may_overlap and len(chunks) > 2:
-        updates = snapshot(graph, program, updates, f"{name}/updates")
+    columns = list(grid.columns())
+    strips = [updates[column] for column, _ in columns]
+    # Several tiles take each strip, so it is put together once. The copy also keeps it from an earlier pass's writes.
+    if (len(columns) > 1 and len(grid.rows) > 2) or (may_overlap and len(chunks) > 2):
+        packed, copies = _packed_like(graph, strips, f"{name}/updates")
+        graph.map_linearly(packed)
+        program.add(gf.Copy(gf.concat([strip.flatten() for strip in strips]), packed))
+        strips = copies
     order, bounds = _sorted(graph, program, indices, chunks, grid.rows, name)
     for number, chunk in enumerate(spans(chunks)):
         step = graph.add_compute_set(name)
@@ -81,18 +87,17 @@ def write_rows(
             "bounds": bounds[number].slices(np.arange(len(grid.rows) - 1), np.arange(len(grid.rows) - 1) + 2),
             "first": grid.rows[:-1],
         }
-        for column, tiles in grid.columns():
+        for (column, tiles), strip in zip(columns, strips, strict=True):
             blocks = between(table[column], grid.rows, 1)
-            graph.add_vertices(
-                step, codelet, tiles, block=blocks, updates=gf.shared(updates[column][:, chunk]), **fields
-            )
+            graph.add_vertices(step, codelet, tiles, block=blocks, updates=gf.shared(strip[:, chunk]), **fields)
         program.add(gf.Execute(step))
 
 
-def snapshot(graph: gf.Graph, program: gf.Sequence, t: gf.Tensor, name: str) -> gf.Tensor:
-    copy = spread(graph, t.dtype, t.shape, name, temporary=True)
-    program.add(gf.Copy(t, copy))
-    return copy
+def _packed_like(graph: gf.Graph, strips: list[gf.Tensor], name: str) -> tuple[gf.Tensor, list[gf.Tensor]]:
+    """An unmapped temporary with room for the strips one after another, and its part for each."""
+    ends = np.cumsum([strip.size for strip in strips])
+    packed = graph.add_variable(strips[0].dtype, int(ends[-1]), name, temporary=True)
+    return packed, [part.reshape(strip.shape) for part, strip in zip(packed.split(ends[:-1]), strips, strict=True)]
 
 
 def _chunks(graph: gf.Graph, grid: Grid, count: int, itemsize: int) -> Ints:
@@ -189,9 +194,7 @@ def _read_in_passing(
         return
 
     order, bounds = _sorted(graph, program, indices, chunks, rows, name)
-    found = graph.add_variable(out.dtype, out.size, f"{name}/found", temporary=True)
-    ends = np.cumsum([out[column].size for column in columns])
-    strips = [part.reshape(out[column].shape) for part, column in zip(found.split(ends[:-1]), columns, strict=True)]
+    found, strips = _packed_like(graph, [out[column] for column in columns], f"{name}/found")
     found_parts = [between(strip, chunks, 1) for strip in strips]
     for parts, own in zip(found_parts, tiles, strict=True):
         graph.set_tile_mapping(parts, own)

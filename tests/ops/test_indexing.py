@@ -87,6 +87,18 @@ def test_float16_is_summed_in_float32(mode):
     np.testing.assert_array_equal(run(graph, program, host.gather(graph, program, total, 1), mode=mode), [2058] * 9)
 
 
+@pytest.mark.parametrize(("shape", "count"), [((2000, 16), 300), ((3000, 4), 2500)])
+def test_a_new_table_is_laid_out_like_the_old(shape, count):
+    rng = np.random.default_rng(0)
+    values, picks = rng.standard_normal(shape, np.float32), rng.integers(shape[0], size=count, dtype=np.int32)
+    graph, x = laid_out("table", values)
+    program, indices = gf.Sequence(), spread(graph, picks)
+    total = host.scatter_add(graph, program, x, indices, 0.5)
+    np.testing.assert_array_equal(graph.get_tile_mapping(total), graph.get_tile_mapping(x))
+    np.add.at(values, picks, np.float32(0.5))
+    np.testing.assert_array_equal(run(graph, program, host.gather(graph, program, total, indices)), values[picks])
+
+
 def test_outputs_may_overlap_inputs():
     rng = np.random.default_rng(0)
     values = rng.integers(6000, size=6000, dtype=np.int32)

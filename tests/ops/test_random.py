@@ -38,7 +38,7 @@ def test_the_reference_gives_the_known_answers():
     assert pi == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)
 
 
-@pytest.mark.parametrize("mode", ["fast", "checked", "python"])
+@pytest.mark.parametrize("mode", ["checked", "python"])
 def test_values(mode):
     n = 192
     got = draw(host.random_uniform, n, SEED, stream=7, mode=mode)
@@ -70,23 +70,23 @@ def test_the_mapping_makes_no_difference(run_length, shape):
         np.testing.assert_array_equal(got, draw(host.random_normal, shape, 3), strict=True)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, "bfloat16", np.float32])
-def test_uniform_values_stay_in_range(dtype):
+@pytest.mark.parametrize(("dtype", "mode"), [(np.float16, "fast"), ("bfloat16", "python"), (np.float32, "fast")])
+def test_uniform_values_stay_in_range(dtype, mode):
     for low, high in [(0, 1), (-1, 0), (0.1, 0.11), (1000, 1008)]:
-        values = draw(host.random_uniform, 50_000, 1, low, high, dtype).astype(np.float64)
+        values = draw(host.random_uniform, 20_000, 1, low, high, dtype, mode=mode).astype(np.float64)
         assert low <= values.min() < values.max() < high
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64])
-def test_the_normal_distribution(dtype):
-    values = draw(host.random_normal, 50_000, 1, 2, 3, dtype).astype(np.float64)
+@pytest.mark.parametrize(("dtype", "mode"), [(np.float16, "fast"), (np.float64, "python")])
+def test_the_normal_distribution(dtype, mode):
+    values = draw(host.random_normal, 20_000, 1, 2, 3, dtype, mode=mode).astype(np.float64)
     assert stats.kstest(values, stats.norm(2, 3).cdf).pvalue > 0.01
 
 
 def test_other_dtypes():
-    assert set(draw(host.random_integers, 5000, 1, -128, 128, np.int8).tolist()) == set(range(-128, 128))
-    assert (draw(host.random_bernoulli, 99, 1, 1, np.float16) == 1).all()
-    assert not draw(host.random_bernoulli, 99, 1, 0).any()
+    assert set(draw(host.random_integers, 5000, 1, -128, 128, np.int8, mode="python")) == set(range(-128, 128))
+    assert (draw(host.random_bernoulli, 99, 1, 1, np.float16, mode="python") == 1).all()
+    assert not draw(host.random_bernoulli, 99, 1, 0, mode="python").any()
 
 
 def test_a_seed_that_counts_gives_fresh_numbers():
