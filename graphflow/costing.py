@@ -61,5 +61,6 @@ class Costing:
             )
             codelets = [group.codelet for group in step.groups] if isinstance(step, ComputeStep) else []
             unestimated = tuple(c.name for c in codelets if c._cycles is None and not c._returns_cycles)
-            records.append(StepRecord(step.name, step.source, runs, cycles, runs * cost.exchanged_bytes, unestimated))
+            moved = runs * cost.exchanged_bytes, runs * cost.host_bytes
+            records.append(StepRecord(step.name, step.source, runs, cycles, *moved, unestimated))
         return Profile(self.schedule.target, records, hidden, self.memory, assumptions)

@@ -25,6 +25,7 @@ class StepCost:
     host_in: int = 0
     host_out: int = 0
     exchanged_bytes: int = 0
+    host_bytes: int = 0
     #: Kept for a step whose codelets return cycles, because the executor has to add those up.
     vertices: VertexCycles | None = None
 
@@ -44,8 +45,9 @@ def _cost(step: Step, traffic: Traffic, schedule: Schedule) -> StepCost:
         sync = target.sync_cycles if target.chips == 1 else target.chip_sync_cycles
         return StepCost(sync=sync + target.exchange_latency_cycles)
     if isinstance(step, TransferStep):
-        cycles = _transfer_cycles(step.channel.size * step.channel.dtype.itemsize, traffic.transferred, target)
-        return StepCost(host_in=cycles) if step.inward else StepCost(host_out=cycles)
+        nbytes = step.channel.size * step.channel.dtype.itemsize
+        cycles = _transfer_cycles(nbytes, traffic.transferred, target)
+        return StepCost(host_in=cycles * step.inward, host_out=cycles * (not step.inward), host_bytes=nbytes)
     if not isinstance(step, ComputeStep | CopyStep):
         return StepCost()
 

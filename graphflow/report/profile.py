@@ -35,6 +35,7 @@ class StepRecord(NamedTuple):
     runs: int
     cycles: Cycles
     exchanged_bytes: int
+    host_bytes: int
     #: Its codelets that have no `cycles=`.
     unestimated: tuple[str, ...]
 
@@ -45,6 +46,7 @@ class Profile:
     def __init__(
         self, target: Target, steps: Sequence[StepRecord], hidden: int, memory: Memory, assumptions: tuple[str, ...]
     ) -> None:
+        self._hidden = hidden
         self._target, self._steps, self._memory, self._assumptions = target, tuple(steps), memory, assumptions
         compute, copy, exchange, sync, host = map(
             sum, zip(astuple(Cycles()), *(astuple(s.cycles) for s in steps), strict=True)
@@ -68,6 +70,11 @@ class Profile:
     def exchanged_bytes(self) -> int:
         """The bytes that tiles received from other tiles."""
         return sum(step.exchanged_bytes for step in self._steps)
+
+    @property
+    def host_bytes(self) -> int:
+        """The bytes that streams and remote buffers moved over the host link."""
+        return sum(step.host_bytes for step in self._steps)
 
     @property
     def memory_per_tile(self) -> Ints:

@@ -20,6 +20,8 @@ def summary(profile: Profile) -> str:
     lines += [f"    {k:<9}{n:>{width},}  {n / total:6.1%}" for k, n in asdict(profile.cycles).items() if n]
     lines += [
         f"  exchanged  {profile.exchanged_bytes:,} bytes",
+        *[f"  host link  {profile.host_bytes:,} bytes; Overlap hid {profile._hidden:,} cycles"]
+        * (profile.host_bytes > 0),
         f"  memory     {memory.max():,} of {target.bytes_per_tile:,} bytes on the fullest tile ({memory.argmax()}); "
         f"tiles in use: {int((memory > target.reserved_bytes).sum()):,}",
     ]

@@ -156,12 +156,15 @@ def test_the_chosen_block_fits_small_tiles(dtype, tiles, kib):
 def test_overlap_hides_transfers_and_float16_halves_them():
     options = {"tiles_per_chip": 4, "host_link_latency_seconds": 0, "host_link_bytes_per_second": 1e9}
     plain, overlapped, half = (
-        streamed(dtype, 128, 256, 128, (64, 64, 32), overlap, **options).cycles
+        streamed(dtype, 128, 256, 128, (64, 64, 32), overlap, **options)
         for dtype, overlap in ((np.float32, False), (np.float32, True), (np.float16, False))
     )
-    assert overlapped.compute == plain.compute
-    assert overlapped.host < plain.host - 0.9 * plain.compute
-    assert half.host == pytest.approx(plain.host / 2, rel=1e-3)
+    assert overlapped.cycles.compute == plain.cycles.compute
+    assert overlapped.cycles.host < plain.cycles.host - 0.9 * plain.cycles.compute
+    assert half.cycles.host == pytest.approx(plain.cycles.host / 2, rel=1e-3)
+    # Two runs, each of which reads a and b twice and writes c once.
+    assert plain.host_bytes == overlapped.host_bytes == 2 * half.host_bytes == 2 * 4 * (4 * 128 * 256 + 128 * 128)
+    assert f"host link  {half.host_bytes:,} bytes; Overlap hid 0 cycles" in half.summary()
 
 
 def test_a_block_that_cannot_fit_is_refused_with_one_that_would():
