@@ -44,7 +44,7 @@ def _moving_cycles(rows: Any, per_vector: int, target: gf.Target) -> int:
 @gf.codelet(cycles=lambda indices, target: shared_loop((TEST + WORD) * indices.size, target), supervisor=True)
 def check(indices: Input, size: int, op: np.uint8, out: Output[np.uint32]) -> None:
     """out[n] = indices[n], all of which must be from 0 up to `size`."""
-    bad = np.False_
+    bad: Any = False
     for i in range(indices.size):
         bad |= (np.int64(indices[i]) < 0) | (np.int64(indices[i]) >= size)
         out[i] = np.int64(indices[i]) & 0xFFFFFFFF
