@@ -164,5 +164,7 @@ def test_an_embedding_and_its_gradient_fit_real_tiles(allocated):
         x = graph.add_variable(np.float32, (50257, 768))
         graph.map_linearly(x)
     indices = ints(graph, np.zeros(256))
-    host.scatter_add(graph, program, x, indices, host.gather(graph, program, x, indices), out=x)
-    assert gf.estimate(graph, program).cycles.total < (100_000 if allocated else 2_000_000)
+    gradient = gf.Sequence()
+    host.scatter_add(graph, gradient, x, indices, host.gather(graph, program, x, indices), out=x)
+    for steps in (program, gradient):
+        assert gf.estimate(graph, steps).cycles.total < (50_000 if allocated else 1_000_000)
