@@ -6,9 +6,15 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.softmax import codelets, merge
+from graphflow.host import expressions, fusing
 from graphflow.host.arguments import check_op, checked
 from graphflow.host.axes import as_axes, as_floats, loaded
+from graphflow.host.reductions import reduce
 from graphflow.host.rows import Rows
+from graphflow.host.runs import Runs
+
+#: Up to this length, an axis that runs across the tiles is fetched whole: its peaks and sums would move as much.
+_SHORT_AXIS = 64
 
 
 def softmax(
@@ -30,6 +36,13 @@ def softmax(
         raise gf.GraphError(f"softmax works along one axis, given as an integer, not {axis!r}.")
     (axis,) = as_axes("softmax", x, axis)
     order = [*range(axis), *range(axis + 1, x.ndim), axis]
+    if (
+        x.size
+        and x.shape[axis] > _SHORT_AXIS
+        and not Runs.of(graph, x.transpose(order)).local
+        and Runs.of(graph, x).local
+    ):
+        return _down_columns(graph, program, x, axis, out, name)
     if out is None:
         y = graph.add_variable(x.dtype, [x.shape[a] for a in order], name)
     else:
@@ -46,3 +59,16 @@ def softmax(
         else:
             rows.step(kernels.apply, x=xs, row=rows.statistics(kernels.measure, merge, 2, x=xs), out=ys)
     return y.transpose(np.argsort(order).tolist()).reshape(shape) if out is None else out
+
+
+def _down_columns(
+    graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, axis: int, out: gf.Tensor | None, name: str
+) -> gf.Tensor:
+    """For an axis that runs across the tiles. Exchanging peaks and sums costs less than turning `x` and the result."""
+    out = graph.clone(x, name=name) if out is None else out
+    wide = loaded(x.dtype)
+    with graph.scope(name, temporary=True):
+        peak = reduce(graph, program, x, "max", axis, keepdims=True, name="peak")
+        powers = fusing.map(graph, program, lambda v, top: np.exp(expressions.cast(v, wide) - top), x, peak, name="exp")
+        total = reduce(graph, program, powers, "sum", axis, keepdims=True, name="sum")
+        return fusing.map(graph, program, np.divide, powers, total, out=out, name="divide")

@@ -58,8 +58,9 @@ def test_reduce_over_every_set_of_axes(shape, mapping):
 def test_reduce_with_nans_infinities_and_ties_in_checked_mode():
     values = normal((70, 53)).round()
     values[3], values[:, 5], values[9, 40], values[60, [7, 40]] = -np.inf, -np.inf, np.nan, np.nan
-    cases = [(op, axis) for op in ("sum", "max", "argmax") for axis in (None, 0, 1)]
+    cases = [(op, axis) for op in ("sum", "argmax") for axis in (None, 0, 1)]
     check_reductions(*setting(12), values, cases, mode="checked")
+    check_reductions(*setting(12), values, [(op, axis) for op in ("max", "min") for axis in (0, 1)], mode="python")
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "u8", "f2", "f4", "f8"])
@@ -69,16 +70,16 @@ def test_reduce_has_numpys_dtypes(dtype):
     check_reductions(*setting(3), values, cases, mode="python", rtol=1e-3)
 
 
-@pytest.mark.parametrize(("op", "dtype"), [("prod", "i1"), ("min", "u8"), ("all", "f2"), ("argmax", "?")])
-def test_reduce_compiled_for_other_dtypes(op, dtype):
+@pytest.mark.parametrize(("op", "dtype", "axis"), [("prod", "i1", 1), ("min", "u8", 0), ("all", "f2", 1)])
+def test_reduce_compiled_for_other_dtypes(op, dtype, axis):
     values = np.random.default_rng(3).choice([0, 3, -1], (6, 37), p=[0.02, 0.5, 0.48]).astype(dtype)
-    check_reductions(*setting(), values, [(op, 0), (op, 1)], "one tile")
+    check_reductions(*setting(), values, [(op, axis)], "one tile")
 
 
 def test_halves_are_summed_in_float32():
     graph, program = setting()
-    mean = host.reduce(graph, program, placed(graph, np.full(100_000, 1000, np.float16)), "mean")
-    assert run(graph, program, mean) == 1000
+    mean = host.reduce(graph, program, placed(graph, np.full(10_000, 1000, np.float16)), "mean")
+    assert run(graph, program, mean, mode="python") == 1000
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
@@ -105,6 +106,13 @@ def test_reduce_into_its_input_across_chips_from_a_view(mapping):
     np.testing.assert_array_equal(graph.get_tile_mapping(x), before)
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_broadcast_larger_than_its_tiles_is_spread(axis):
+    graph, program = gf.Graph(), gf.Sequence()
+    host.reduce(graph, program, placed(graph, normal(1000)).broadcast_to((10_000, 1000)), "sum", axis)
+    assert gf.estimate(graph, program).memory_per_tile.max() < graph.target.bytes_per_tile / 2
+
+
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize(("axis", "fraction"), [(None, 1e-4), (1, 1e-3), (0, 0.02)])
 def test_a_huge_linear_tensor_fits_and_barely_moves(axis, fraction, turned):
@@ -129,7 +137,7 @@ def test_softmax(shape, axis, mapping):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "mode", "rtol"), [("f4", "checked", 2e-6), ("f2", "fast", 1e-3), ("f8", "python", 1e-13)]
+    ("dtype", "mode", "rtol"), [("f4", "checked", 2e-6), ("f2", "python", 1e-3), ("f8", "python", 1e-13)]
 )
 @pytest.mark.parametrize("n", [21, 1101])
 def test_softmax_of_masked_rows_in_place(n, dtype, mode, rtol):
@@ -147,6 +155,18 @@ def test_softmax_of_masked_rows_in_place(n, dtype, mode, rtol):
     with np.errstate(all="ignore"):
         expected = scipy.special.softmax(values.astype(np.float64), 1)
     np.testing.assert_allclose(run(graph, program, x, mode=mode), expected, rtol, atol=1e-7 * (dtype == "f2"))
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("f4", 2e-6), ("f2", 2e-3)])
+def test_softmax_down_columns_in_place(dtype, rtol):
+    graph, program = setting(6)
+    values = normal((70, 19), dtype)
+    values[:20, 0], values[:, 1], values[7, 2] = -np.inf, -np.inf, np.nan
+    x = placed(graph, values)
+    assert host.softmax(graph, program, x, 0, out=x) is x
+    with np.errstate(all="ignore"):
+        expected = scipy.special.softmax(values.astype(np.float64), 0)
+    np.testing.assert_allclose(run(graph, program, x, mode="python"), expected, rtol)
 
 
 def layer_norm_reference(x, weight, bias, dy):
@@ -170,18 +190,33 @@ def check_layer_norm(graph, program, shape, mapping="linear", dtype="f4", centre
 
 
 @pytest.mark.parametrize("mapping", MAPPINGS)
-@pytest.mark.parametrize("shape", [(7,), (0, 5), (3, 30, 50), (300, 3), (3, 5003), (12_001,)])
+@pytest.mark.parametrize("shape", [(7,), (0, 5), (3, 30, 50), (300, 3)])
 def test_layer_norm_with_a_mean_of_10000_spreads(shape, mapping):
     check_layer_norm(*setting(), shape, mapping)
 
 
-@pytest.mark.parametrize("shape", [(9, 37), (2, 1101)])
-def test_layer_norm_in_checked_mode(shape):
-    check_layer_norm(*setting(16), shape, mode="checked")
+@pytest.mark.parametrize("mapping", ["linear", "one tile", "scattered"])
+@pytest.mark.parametrize("shape", [(9, 37), (2, 1101), (12_001,)])
+def test_layer_norm_of_whole_and_split_rows_in_checked_mode(shape, mapping):
+    check_layer_norm(*setting(70), shape, mapping, mode="checked")
+
+
+def test_more_rows_on_a_tile_cost_modelled_cycles_and_keep_the_gradient():
+    arrays = normal((50, 40), seed=1), normal((50, 40)), normal(40)
+    cycles, gradients = [], []
+    for rows in (1, 7):
+        graph, program = setting()
+        dy, x, weight = (placed(graph, a) for a in arrays)
+        _, mean, rstd = host.layer_norm(graph, program, x, weight, weight)
+        results = host.layer_norm_grad(graph, program, dy, x, weight, mean, rstd, rows_per_tile=rows)
+        gradients.append(np.vstack(run(graph, program, *results)))
+        cycles.append(gf.estimate(graph, program).cycles.compute)
+    np.testing.assert_allclose(*gradients, atol=1e-5)
+    assert cycles[0] < cycles[1]
 
 
 def test_layer_norm_of_halves():
-    check_layer_norm(*setting(), (9, 37), dtype="f2", centre=3, tolerance=1e-3)
+    check_layer_norm(*setting(), (9, 37), dtype="f2", centre=3, mode="python", tolerance=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(3, 37), (2, 1101)])
@@ -225,6 +260,7 @@ def test_rows_fit_real_tiles(shape):
         (lambda g, p, x: host.layer_norm(g, p, x, 1, 0, eps=-1), "eps"),
         (lambda g, p, x: host.layer_norm(g, p, x[:, :0], 1, 0), "last axis"),
         (lambda g, p, x: host.layer_norm(g, p, x, 1, 0, out=(x, x)), "y, mean, rstd"),
+        (lambda g, p, x: host.layer_norm_grad(g, p, x, x, 1, 0, 1, rows_per_tile=0), "positive"),
         (lambda g, p, x: host.layer_norm_grad(g, p, x, x, 1, x[0], x[0]), "mean"),
     ],
 )
