@@ -195,7 +195,8 @@ def rint(vector: Vector) -> Vector:
 
 
 def cast(vector: Vector, dtype: DTypeLike) -> Vector:
-    """As `astype`. A float that does not fit an integer type gives an unspecified value."""
+    """As `astype`; a 16-bit float rounds, and stays in float32 lanes. A float that does not fit an integer type gives
+    an unspecified value."""
     return _lanewise(lambda lanes: lanes.astype(dtype), vector)
 
 

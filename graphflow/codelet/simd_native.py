@@ -303,7 +303,7 @@ def _where(mask: Any, a: Any, b: Any) -> Definition:
 
 
 def _converted(vector: Any, dtype: Any) -> Vector:
-    _require(isinstance(dtype, types.DTypeSpec), "the dtype must be bool, an integer type, float32 or float64")
+    _require(isinstance(dtype, types.DTypeSpec), "the last argument must be a dtype, such as np.float32")
     return Vector(half.loaded_type(dtype.dtype), _common(vector).lanes)
 
 
@@ -329,7 +329,10 @@ def _cast(vector: Any, dtype: Any) -> Definition:
             return (builder.sitofp if signed else builder.uitofp)(value, wanted)
         return ((builder.sext if signed else builder.zext) if grows else builder.trunc)(value, wanted)
 
-    return result, generate
+    def rounded(context: Any, builder: Any, *values: Any) -> Any:
+        return half.widen(builder, dtype.dtype, half.narrow(builder, dtype.dtype, generate(context, builder, *values)))
+
+    return result, rounded if isinstance(dtype.dtype, half.Half) else generate
 
 
 @_native(simd.bitcast)

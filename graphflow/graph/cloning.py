@@ -2,31 +2,72 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from graphflow.graph.storage import Join, Variable
-from graphflow.graph.strided import View
+from graphflow.graph.storage import Join, Storage, Variable
+from graphflow.graph.strided import Shape, View
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import starts_of
 
 
-def storage_axes(view: View) -> list[int]:
-    """The view's axes from the widest stride to the narrowest. Axes that do not move keep their places."""
-    moving = [axis for axis, stride in enumerate(view.strides) if stride and view.shape[axis] > 1]
-    ordered = iter(sorted(moving, key=lambda axis: -abs(view.strides[axis])))
-    return [next(ordered) if axis in moving else axis for axis in range(len(view.shape))]
-
-
-def stored_like(view: View, variable: Variable) -> View:
-    """A view of all of `variable`, whose shape is that of `view` under `storage_axes`."""
-    axes = storage_axes(view)
+def stored_like(view: View, add_variable: Callable[[Shape], Variable]) -> View:
+    """A view of all of a new variable, with the shape and storage order of `view`."""
+    if joins := _joins_of_a_permutation(view):
+        return _rebuilt(view, joins, add_variable(view.base.variables[0].shape))
+    axes = _storage_axes(view)
+    variable = add_variable(view.permuted(axes).shape)
     ascending = tuple(slice(None, None, -1 if view.strides[axis] < 0 else 1) for axis in axes)
     new = View.packed(variable, variable.shape, variable.dtype)
     if isinstance(view.base, Join) and variable.nbytes:
         new = _in_address_order(view.permuted(axes).indexed(ascending), variable)
     return new.indexed(ascending).permuted(np.argsort(axes).tolist())
+
+
+def _joins_of_a_permutation(view: View) -> list[Join]:
+    """If the view rearranges the whole elements of one variable, as a block layout does: its joins, children first."""
+    variable, *others = view.base.variables
+    itemsize = view.dtype.itemsize
+    if others or variable.dtype.itemsize != itemsize or math.prod(view.shape) * itemsize != variable.nbytes:
+        return []
+    joins: dict[Join, None] = {}
+    stack = [view.base] if isinstance(view.base, Join) else []
+    while stack:
+        waiting = [child for child in stack[-1].children if isinstance(child, Join) and child not in joins]
+        if waiting:
+            stack += waiting
+        else:
+            joins[stack.pop()] = None
+    if not joins or any(n % itemsize for n in (view.offset, *view.strides)):
+        return []
+    if any(
+        j.shape[-1] != itemsize or (j.offset % itemsize).any() or (j.strides[:, :-1] % itemsize).any() for j in joins
+    ):
+        return []
+    covered = Views.of([view]).boxes().intervals().union()
+    return list(joins) if covered.size.sum() == variable.nbytes else []
+
+
+def _rebuilt(view: View, joins: list[Join], variable: Variable) -> View:
+    """The same joins over another variable. This keeps a block layout as cheap to resolve as the original."""
+    old, new = view.dtype.itemsize, variable.dtype.itemsize
+    copies: dict[Storage, Storage] = {view.base.variables[0]: variable}
+    for join in joins:
+        children = [copies[child] for child in join.children]
+        offset, strides = join.offset // old * new, join.strides[:, :-1] // old * new
+        copies[join] = Join.of((*join.shape[1:-1], new), np.diff(join.cuts), children, join.child, offset, strides)
+    scaled = tuple(stride // old * new for stride in view.strides)
+    return View(copies[view.base], view.offset // old * new, view.shape, scaled, variable.dtype)
+
+
+def _storage_axes(view: View) -> list[int]:
+    """The view's axes from the widest stride to the narrowest. Axes that do not move keep their places."""
+    moving = [axis for axis, stride in enumerate(view.strides) if stride and view.shape[axis] > 1]
+    ordered = iter(sorted(moving, key=lambda axis: -abs(view.strides[axis])))
+    return [next(ordered) if axis in moving else axis for axis in range(len(view.shape))]
 
 
 def _in_address_order(view: View, variable: Variable) -> View:
@@ -42,4 +83,4 @@ def _in_address_order(view: View, variable: Variable) -> View:
     offset[stored] = starts_of(length[stored])[:-1]
     order = np.argsort(start)
     whole = View.packed(variable, view.shape, variable.dtype)
-    return whole.runs(offset[order], length[order], np.ones_like(order)).reshaped(view.shape)
+    return whole.boxes(offset[order], length[order, None], np.ones_like(order)[:, None]).reshaped(view.shape)

@@ -17,7 +17,7 @@ from graphflow.codelet.definition import Codelet
 from graphflow.dtypes import as_dtype, cast_within_kind, fitted
 from graphflow.errors import GraphError, MappingError
 from graphflow.graph import wiring
-from graphflow.graph.cloning import storage_axes, stored_like
+from graphflow.graph.cloning import stored_like
 from graphflow.graph.mapping import MIN_TILE_BYTES, Mapping, linear_cuts
 from graphflow.graph.storage import Variable
 from graphflow.graph.streams import Channel, InputStream, OutputStream, RemoteBuffer
@@ -104,12 +104,12 @@ class Graph:
     def clone(self, t: Tensor, dtype: DTypeLike | None = None, name: str = "", temporary: bool = False) -> Tensor:
         """A new variable with the shape, mapping and storage order of `t`."""
         view = self._view(t)
-        dtype = view.dtype if dtype is None else as_dtype(dtype)
+        new_dtype = view.dtype if dtype is None else as_dtype(dtype)
         name = name or view.base.variables[0].name.rpartition("/")[2] + "_clone"
-        new = stored_like(view, self._add(dtype, view.permuted(storage_axes(view)).shape, name, temporary))
+        new = stored_like(view, lambda shape: self._add(new_dtype, shape, name, temporary))
         pieces = self._contents.mapping.pieces(view)
         pieces = pieces.where(pieces.item != UNMAPPED)
-        size = dtype.itemsize
+        size = new_dtype.itemsize
         boxes = Boxes.of_views(pieces.item * 0, pieces.offset * size, pieces.shape, pieces.strides * size, size)
         self._contents.mapping.assign_boxes(Views.of([new]).locate(replace(boxes, item=pieces.item[boxes.item])))
         return Tensor(new)
@@ -178,10 +178,10 @@ class Graph:
         views = [self._view(tensor) for tensor in (t, *others)]
         if different := [other for other in others if other.shape != t.shape]:
             raise GraphError(f"split_by_tile takes tensors of one shape, not {t!r} and {different[0]!r}.")
-        runs = self._contents.mapping.stored_runs(views[0])
+        runs = self._contents.mapping.in_storage_order(views[0])
         first = run_starts(runs.item)
         cuts = starts_of(runs.size)[np.append(first, len(runs))]
-        ordered = [Tensor(view.runs(runs.position, runs.size, runs.steps[:, 0])) for view in views]
+        ordered = [Tensor(view.boxes(runs.position, runs.shape, runs.steps)) for view in views]
         return self._own_tiles(runs.item[first]), [tensor.slices(cuts[:-1], cuts[1:]) for tensor in ordered]
 
     # Work

@@ -20,6 +20,8 @@ from graphflow.regions.owners import Owners
 
 #: `map_linearly` gives a tile at least this much.
 MIN_TILE_BYTES = 128
+#: A view of a box with several axes costs about as much as this many runs do.
+_RUNS_A_BOX = 32
 
 
 class Mapping:
@@ -69,12 +71,20 @@ class Mapping:
         _, keyed = self._by_tile(view)
         return replace(keyed.swapped(), item=keyed.item)
 
-    def stored_runs(self, view: View) -> Boxes:
-        """Boxes of one axis that list a view's elements by tile, and on each tile in storage order. The item is the
-        tile, and positions are flat indices."""
+    def in_storage_order(self, view: View) -> Boxes:
+        """Boxes that list a view's elements by tile, and on each tile in storage order. The item is the tile, and
+        positions are flat indices."""
+
+        def in_order(boxes: Boxes) -> Boxes:
+            return boxes[np.lexsort((boxes.offset, boxes.space, boxes.item))]
+
         keys, keyed = self._by_tile(view)
-        runs = keys.unkeyed(keyed).simplified().unrolled(1)
-        return runs[np.lexsort((runs.offset, runs.space, runs.item))]
+        boxes = in_order(keys.unkeyed(keyed).simplified())
+        end = boxes.offset + boxes.reach(boxes.strides)
+        interleaved = (np.diff(boxes.item) == 0) & (np.diff(boxes.space) == 0) & (boxes.offset[1:] < end[:-1])
+        if interleaved.any() or (boxes.size // boxes.shape[:, -1]).sum() < _RUNS_A_BOX * len(boxes):
+            return in_order(boxes.unrolled(1))
+        return boxes
 
     def _by_tile(self, view: View) -> tuple[KeySpace, Boxes]:
         variables = sorted(view.base.variables, key=lambda variable: variable.index)

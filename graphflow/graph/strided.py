@@ -85,9 +85,17 @@ class View(NamedTuple):
         """The same elements as a packed view of a join."""
         return _joined([self])
 
-    def runs(self, start: Ints, length: Ints, step: Ints) -> View:
-        """A 1-d view of runs of this one's flat elements, end to end."""
+    def boxes(self, start: Ints, shape: Ints, steps: Ints) -> View:
+        """A 1-d view of strided boxes of this one's flat elements, end to end."""
         flat = self.reshaped((math.prod(self.shape),))
+        if shape.shape[1] > 1:
+            offsets, strides = (flat.offset + start * flat.strides[0]).tolist(), (steps * flat.strides[0]).tolist()
+            views = (
+                View(flat.base, o, tuple(n), tuple(s), self.dtype)
+                for o, n, s in zip(offsets, shape.tolist(), strides, strict=True)
+            )
+            return concatenated([view.reshaped((math.prod(view.shape),)) for view in views], 0)
+        length, step = shape[:, 0], steps[:, 0]
         if not len(start) or ((start == starts_of(length)[:-1]) & ((step == 1) | (length == 1))).all():
             return flat.indexed(slice(int(length.sum())))
         (stride,) = flat.strides

@@ -89,6 +89,16 @@ def test_checked_mode_bounds_vectors(at):
         on_tile(double_first, "checked", x=np.ones(10, np.float32), at=at, count=3)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_cast_to_float16_rounds(mode):
+    @gf.codelet
+    def rounds(x: InOut[np.float32]):
+        simd.store(x, 0, simd.cast(simd.load(x, 0, 4), np.float16))
+
+    x = np.float32([0.1, 2049, -1e-8, 3])
+    np.testing.assert_array_equal(on_tile(rounds, mode, x=x)["x"], x.astype(np.float16))
+
+
 def test_only_fma_is_fused():
     @gf.codelet
     def both(x: InOut[np.float32]):

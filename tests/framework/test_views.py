@@ -10,6 +10,7 @@ from hypothesis.extra import numpy as arrays
 from support.twins import SPAN, Twin, random_shape, random_view
 
 import graphflow as gf
+from graphflow.graph import mapping
 from graphflow.graph.views import Views
 from graphflow.regions import keys
 
@@ -74,7 +75,10 @@ def test_the_last_mapping_wins_through_any_view(rng, fold):
     graph = gf.Graph(gf.Target.mk2(tiles_per_chip=5))
     pool = variables(rng, graph)
     expected = np.full(2 * SPAN, -1)
-    with mock.patch.object(keys, "FOLD_ABOVE", 0 if fold else keys.FOLD_ABOVE):
+    with (
+        mock.patch.object(keys, "FOLD_ABOVE", 0 if fold else keys.FOLD_ABOVE),
+        mock.patch.object(mapping, "_RUNS_A_BOX", rng.choice([0, 32])),
+    ):
         for _ in range(rng.randint(1, 6)):
             part = random_view(rng, rng.choice(pool), repeats=False)
             shape = tuple(rng.choice([1, n]) for n in part.shape)
@@ -108,6 +112,15 @@ def test_a_clone_is_stored_in_the_same_order(rng):
     assert len(set(cloned)) == len(cloned)
     if (np.diff(original.ids, axis=-1) == 1).all():
         np.testing.assert_array_equal(np.argsort(cloned), np.argsort(first_bytes))
+
+
+def test_a_clone_of_a_block_layout_is_a_block_layout():
+    graph = gf.Graph()
+    blocks = Twin.of(graph.add_variable(np.float32, (2, 3, 4, 5)), 0).apply(lambda t: t.transpose(0, 2, 1, 3))
+    matrix = blocks.reshape(8, 15)[::-1]
+    cloned = graph.clone(matrix.tensor, np.int8)
+    np.testing.assert_array_equal(byte_numbers(cloned)[..., 0] - SPAN, matrix.ids[..., 0] // 4)
+    assert len(Views.of([cloned._view]).boxes()) == 1
 
 
 @pytest.mark.parametrize(

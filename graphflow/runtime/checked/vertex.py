@@ -20,7 +20,6 @@ from graphflow.runtime.kernels import run_kernel
 from graphflow.runtime.vertex_table import vertex_table
 from graphflow.source import SourceLine
 
-
 _UNWRITTEN_REMEDY = "Write every element (`y[:] = ...`, not `y = ...`), or declare it InOut to keep the old values."
 
 
