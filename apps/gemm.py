@@ -44,7 +44,8 @@ def random_gemm(
     """Multiplies seeded random matrices of m × k and k × n. `block` and `overlap` are for a streamed product."""
     if m * k + k * n + m * n > MOST_ELEMENTS:
         raise InputError(f"The matrices may have {MOST_ELEMENTS:,} elements in all, not {m * k + k * n + m * n:,}.")
-    shapes, drawn = ((m, k), (k, n)), []
+    shapes = (m, k), (k, n)
+    drawn: list[NDArray[Any]] = []
 
     def draw(shape: tuple[int, int], dtype: np.dtype) -> NDArray[Any]:
         # Drawn only once the job is known to fit.
@@ -57,11 +58,11 @@ def random_gemm(
         if stream:
             plan: Any = host.plan_streamed_matmul(graph.target, dtype, *shapes, block=block, overlap=overlap)
             operands = host.add_streamed_inputs(graph, dtype, *shapes, "C", block=plan.block, overlap=overlap)
-            c: Any = host.streamed_matmul(graph, program, *operands, name="C", overlap=overlap)
+            c: Any = host.streamed_matmul(graph, program, operands[0], operands[1], name="C", overlap=overlap)
         else:
             plan = host.plan_matmul(graph.target, dtype, *shapes)
             operands = host.add_matmul_inputs(graph, dtype, *shapes, "C")
-            c = host.matmul(graph, program, *operands, name="C")
+            c = host.matmul(graph, program, operands[0], operands[1], name="C")
         return Job({"main": program}, {x: lambda x=x: draw(x.shape, x.dtype) for x in operands}, {"c": c}, plan)
 
     with run_job(build, settings or Settings()) as done:

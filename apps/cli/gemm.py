@@ -13,7 +13,7 @@ from graphflow.apps.cli.options import POSITIVE, choice, running, target_options
 def _block(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
-    sizes = tuple(POSITIVE.convert(size.strip(), option, context) for size in text.split(","))
+    sizes = tuple(POSITIVE(size.strip(), option, context) for size in text.split(","))
     if len(sizes) != 3:
         raise click.BadParameter("give three sizes, as in 64,64,32.")
     return sizes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -79,6 +80,8 @@ class Executor:
         self._chunks = self._phases.table()
         self._stack = np.zeros(self._bytecode.stack_words, np.int64)
         self._team = team.Team(threads, address_of(self._chunks), self._phases.scratch_bytes)
+        # This also runs at exit, so that no helper is in native code when Python unloads it.
+        self._close_team = weakref.finalize(self, self._team.close)
         self._machine[[op.CODE, op.TEAM, op.STACK]] = address_of(code), self._team.address, address_of(self._stack)
         self._interpret = partial(entry(op.interpret), address_of(self._machine))
         if threads > 1 and len(self._chunks) > 1:
@@ -122,7 +125,7 @@ class Executor:
             self._team.end()
 
     def close(self) -> None:
-        self._team.close()
+        self._close_team()
         # The tasks refer back to this object, and would keep its memory until a garbage collection.
         self._tasks.clear()
 

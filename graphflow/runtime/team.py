@@ -48,6 +48,8 @@ IDLE, RUNNING, CLOSED = 0, 1, 2
 SHARE_ABOVE_NANOSECONDS = 3000
 #: Waiting spins this often before it sleeps. A thread that only spins starves others on a busy machine.
 _SPINS, _SLEEP_MICROSECONDS = 20_000, 50
+#: Waking a parked helper costs a run much less than starting a thread does.
+_PARK_SECONDS = 2.0
 
 
 def usable_cores() -> int:
@@ -55,9 +57,7 @@ def usable_cores() -> int:
 
 
 class Team:
-    """Helpers start when a phase wants them, and end by themselves about a millisecond after the last run."""
-
-    _started: list[threading.Thread]
+    """Helpers start when a phase wants them. After a run they spin for about a millisecond, then park, then end."""
 
     def __init__(self, threads: int, chunks: int, scratch_bytes: int) -> None:
         self.words = aligned_zeros(WORD * (_MEMBERS + threads * _MEMBER_WORDS)).view(np.int64)
@@ -74,7 +74,7 @@ class Team:
     def begin(self) -> None:
         if self._process != os.getpid():
             self._forget_helpers()
-        with self._lock:
+        with self._wanted:
             self.words[STATE], self.words[FAILED] = RUNNING, 0
 
     def end(self) -> None:
@@ -82,28 +82,34 @@ class Team:
 
     def start_helpers(self) -> None:
         native = entry(_help)
-        with self._lock:
+        with self._wanted:
+            self._wanted.notify_all()
             for member in range(1, self.words[THREADS]):
                 if member not in self._helpers:
-                    thread = threading.Thread(target=self._serve, args=(native, member), name=f"graphflow-{member}")
+                    name = f"graphflow-{member}"
+                    thread = threading.Thread(target=self._serve, args=(native, member), name=name, daemon=True)
                     try:
                         thread.start()
                     except RuntimeError:
                         # The system has no more threads to give, and the leader can do without.
                         break
                     self._helpers[member] = thread
-                    self._started = [*(t for t in self._started if t.is_alive()), thread]
             self.words[HELPERS] = 1
 
     def close(self) -> None:
-        self.words[STATE] = CLOSED
-        for thread in self._started if self._process == os.getpid() else ():
+        if self._process != os.getpid():
+            return
+        with self._wanted:
+            self.words[STATE] = CLOSED
+            self._wanted.notify_all()
+            threads = list(self._helpers.values())
+        # A garbage collection may close the team from one of its own threads.
+        for thread in threads if threading.current_thread() not in threads else ():
             thread.join()
 
     def _forget_helpers(self) -> None:
-        self._process, self._lock = os.getpid(), threading.Lock()
+        self._process, self._wanted = os.getpid(), threading.Condition()
         self._helpers: dict[int, threading.Thread] = {}
-        self._started = []
         # A fork in the middle of another thread's run leaves chunks in the queues.
         self.words[_MEMBERS + QUEUE :: _MEMBER_WORDS] = 0
         self.words[HELPERS] = 0
@@ -111,8 +117,11 @@ class Team:
     def _serve(self, native: Callable[[int, int], None], member: int) -> None:
         while True:
             native(self.address, member)
-            with self._lock:
-                if self.words[STATE] != RUNNING:
+            with self._wanted:
+                if self.words[STATE] == RUNNING:
+                    continue
+                self.words[HELPERS] = 0
+                if self.words[STATE] == CLOSED or not self._wanted.wait(_PARK_SECONDS):
                     del self._helpers[member]
                     self.words[HELPERS] = 0
                     return

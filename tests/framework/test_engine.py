@@ -160,17 +160,24 @@ def test_engines_work_after_a_fork():
     assert (engine.read(x) == 100).all()
 
 
+def test_an_engine_that_is_dropped_takes_its_threads_with_it():
+    graph, program, _ = counting(100)
+    threads = set(threading.enumerate())
+    gf.Engine(graph, program).run()
+    gc.collect()
+    assert set(threading.enumerate()) <= threads
+
+
 def test_a_thousand_engines_leak_nothing():
     graph, program, x = counting(2, 4000)
     for _ in range(900):
         run(graph, program, x)
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     tracemalloc.start()
     for _ in range(100):
         run(graph, program, x)
     gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert threading.active_count() <= threads
-    assert not any(thread.name.startswith("graphflow") for thread in threading.enumerate())
+    assert set(threading.enumerate()) <= threads
     assert held < 100 * 1000
