@@ -19,6 +19,11 @@ from graphflow.host.runs import Runs
 Triple = tuple[gf.Tensor, gf.Tensor, gf.Tensor]
 Outs = gf.Tensor | Sequence[gf.Tensor | None] | None
 
+#: Every tile writes two rows of sums for dweight and dbias. Past this many bytes in all they leave the host's cache,
+#: and take nearly as long as the gradient itself. So tiles then take more rows each, up to a limit and to a fraction
+#: of their memory, which costs modelled cycles.
+_SUMS_BYTES, _MOST_ROWS, _MEMORY_FRACTION = 3 << 20, 8, 1 / 4
+
 
 def layer_norm(
     graph: gf.Graph,
@@ -68,7 +73,7 @@ def layer_norm_grad(
     rstd: gf.Tensor,
     out: Outs = None,
     name: str = "layer_norm_grad",
-    rows_per_tile: int = 1,
+    rows_per_tile: int | None = None,
 ) -> Triple:
     """`(dx, dweight, dbias)` from the gradient `dy` of `layer_norm`'s `y`, and the `mean` and `rstd` that it returned.
 
@@ -76,7 +81,7 @@ def layer_norm_grad(
     A tile takes about `rows_per_tile` rows or more: 1 gives the fewest modelled cycles, and more spare the host.
     """
     x = _checked_x("layer_norm_grad", graph, program, x)
-    if not isinstance(rows_per_tile, int | np.integer) or rows_per_tile < 1:
+    if rows_per_tile is not None and (not isinstance(rows_per_tile, int | np.integer) or rows_per_tile < 1):
         raise gf.GraphError(f"layer_norm_grad's rows_per_tile must be a positive integer, not {rows_per_tile!r}.")
     wide = loaded(x.dtype)
     dy = operand(graph, "layer_norm_grad's dy", dy, x.shape, x.dtype)
@@ -99,7 +104,7 @@ def layer_norm_grad(
     if not given[0]:
         rows.map(dx)
     if rows.whole:
-        rows.regroup(rows_per_tile)
+        rows.regroup(rows_per_tile or _rows_per_tile(graph.target, rows, wide.itemsize))
     fields = {"dy": rows.elements(dy), "x": rows.elements(x), "weight": rows.by_column(weight)}
     fields["mean"] = rows.by_row(mean)
     if rows.whole:
@@ -117,6 +122,13 @@ def layer_norm_grad(
         for terms, total, label in zip(sums, (dweight, dbias), ("dweight", "dbias"), strict=True):
             fold_axes(graph, program, terms, "sum", tuple(range(x.ndim - 1)), total, True, f"{name}/{label}")
     return dx, dweight, dbias
+
+
+def _rows_per_tile(target: gf.Target, rows: Rows, itemsize: int) -> int:
+    row_bytes = rows.length * itemsize
+    wanted = -(-2 * row_bytes * rows.count // _SUMS_BYTES)
+    # A row that moves needs buffers for dy, x and dx.
+    return max(1, min(wanted, _MOST_ROWS, int(target.bytes_per_tile * _MEMORY_FRACTION) // (3 * row_bytes)))
 
 
 def _checked_x(op: str, graph: gf.Graph, program: gf.Sequence, x: object) -> gf.Tensor:
