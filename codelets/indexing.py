@@ -10,7 +10,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import InOut, Input, Output, Scratch, simd
-from graphflow.codelets.costs import TEST, WORD, shared_loop
+from graphflow.codelets.costs import TEST, WORD, share, shared_loop
 
 #: The ops that a `BadIndexError` can name. A vertex holds a position in this.
 OPS = ("gather", "scatter_add", "dynamic_slice", "dynamic_update")
@@ -32,7 +32,7 @@ class BadIndexError(IndexError):
 
 
 def _vectors(nbytes: int, target: gf.Target) -> int:
-    return -(-nbytes // target.vector_bytes)
+    return share(nbytes, target.vector_bytes)
 
 
 def _moving_cycles(rows: Any, per_vector: int, target: gf.Target) -> int:

@@ -10,10 +10,9 @@ import numpy as np
 
 from graphflow import simd
 from graphflow.codelets import maths
+from graphflow.codelets.costs import LIBRARY_CALL
 
 LANES = 16
-#: Worker cycles an element for a function that a tile has no instruction for. Assumed.
-LIBRARY_CALL = 30
 
 
 class Operation(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import Input, Output, simd
-from graphflow.codelets.costs import START, share
+from graphflow.codelets.costs import START, row_cycles
 from graphflow.codelets.lanes import LANES, put, take
 
 #: For each row: folds across lanes and workers, a square root and divisions.
@@ -20,12 +20,7 @@ _ROW = 30
 
 def _cycles(pair: int) -> Callable[..., int]:
     """`pair` is the worker cycles for two float32 elements: one for each vector loaded, stored or operated on."""
-
-    def cycles(x: Any, target: gf.Target) -> int:
-        pairs = share(x.size * max(4, x.itemsize), target.vector_bytes)
-        return START + share(pair * pairs + _ROW * (x.size // x.shape[-1]), target.workers)
-
-    return cycles
+    return row_cycles(pair, _ROW)
 
 
 _MOMENTS, _SCALE, _SUMS, _GRADIENT, _ACCUMULATE = 6, 8, 8, 11, 6

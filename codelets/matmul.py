@@ -11,7 +11,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import InOut, Input, Output, simd
-from graphflow.codelets.costs import START
+from graphflow.codelets.costs import START, VECTOR
 
 #: The register block is this many rows by two vectors: 12 sums, 2 vectors of b and 1 of a fill 16 registers.
 ROWS = 6
@@ -22,14 +22,12 @@ _SUM_LANES = 32
 #: The matrix unit holds this many output columns of weights, and loading them takes this many tile cycles: 512 bytes
 #: at 16 a cycle, and as long again to fill and drain its pipeline (assumed).
 _UNIT_COLUMNS, _WEIGHT_LOAD = 16, 64
-#: On the vector unit, a worker takes this long for each vector of multiply-adds, as for a tuned multiply.
-_VECTOR = 3
 
 
 def product_cycles(g: Any, m: Any, k: Any, n: Any, dtype: np.dtype, target: gf.Target) -> Any:
     """Worker cycles for a block, or for arrays of candidates: the matrix unit with either operand as its weights, or
     the vector unit, whichever is quickest."""
-    tile_cycles = _VECTOR * np.ceil(m * k * n * dtype.itemsize / target.vector_bytes)
+    tile_cycles = VECTOR * np.ceil(m * k * n * dtype.itemsize / target.vector_bytes)
     if dtype.kind not in "iu" and dtype.itemsize <= 4:
         rate = target.float16_matrix_flops_per_cycle if dtype.itemsize == 2 else target.float32_matrix_flops_per_cycle
         depth = 32 // dtype.itemsize
@@ -41,7 +39,7 @@ def product_cycles(g: Any, m: Any, k: Any, n: Any, dtype: np.dtype, target: gf.T
 
 def sum_cycles(parts: Any, nbytes: Any, target: gf.Target) -> Any:
     """Worker cycles to add up that many parts of that size."""
-    return START + _VECTOR * parts * np.ceil(nbytes / target.vector_bytes / target.workers)
+    return START + VECTOR * parts * np.ceil(nbytes / target.vector_bytes / target.workers)
 
 
 def _element(a: Any, index: int) -> Any:

@@ -8,15 +8,12 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import Input, Output, simd
-from graphflow.codelets.costs import START, share
+from graphflow.codelets.costs import VECTOR, share, shared_loop
+from graphflow.codelets.lanes import LANES
 
-#: Fixed, so that the order of a sum does not depend on the host.
-_LANES = 16
 #: The host is asked for elements this far ahead, so that short rows do not each wait for memory.
 _AHEAD = 512
-#: Worker cycles to load a 64-bit vector and fold it in, as for a tuned add.
-_FOLD = 3
-#: With a comparison, and a choice of both value and index, for each element: there is no vector form.
+#: Worker cycles for a comparison, and a choice of both value and index, for each element: there is no vector form.
 _ARG = 4
 #: To set up one result, fold its lanes together and store it.
 _RESULT = 6
@@ -59,11 +56,11 @@ def identity(op: str, dtype: np.dtype) -> Any:
 def _fold_cycles(x: Any, out: Any, target: gf.Target) -> int:
     vectors = share(x.nbytes, target.vector_bytes)
     results = out.size if out.ndim == 1 else share(out.nbytes, target.vector_bytes)
-    return START + share(_FOLD * vectors + _RESULT * results, target.workers)
+    return shared_loop(VECTOR * vectors + _RESULT * results, target)
 
 
 def _arg_cycles(x: Any, out: Any, target: gf.Target) -> int:
-    return START + share(_ARG * x.size + _RESULT * out.size, target.workers)
+    return shared_loop(_ARG * x.size + _RESULT * out.size, target)
 
 
 def _row_folder(op: str, dtype: np.dtype) -> Callable[..., Any]:
@@ -72,12 +69,12 @@ def _row_folder(op: str, dtype: np.dtype) -> Callable[..., Any]:
 
     def fold(x: Any, start: int, stop: int) -> Any:
         result = simd.splat(neutral, 1)
-        rest = stop - (stop - start) % _LANES
+        rest = stop - (stop - start) % LANES
         if rest > start:
-            total = other = simd.splat(neutral, _LANES)
-            for i in range(start, rest, _LANES):
+            total = other = simd.splat(neutral, LANES)
+            for i in range(start, rest, LANES):
                 simd.prefetch(x, i + _AHEAD)
-                total, other = other, combine(total, simd.cast(simd.load(x, i, _LANES), kind))
+                total, other = other, combine(total, simd.cast(simd.load(x, i, LANES), kind))
             v = combine(total, other)
             v8 = combine(
                 simd.shuffle(v, v, (0, 1, 2, 3, 4, 5, 6, 7)), simd.shuffle(v, v, (8, 9, 10, 11, 12, 13, 14, 15))
@@ -128,7 +125,7 @@ def fold_columns(op: str, dtype: np.dtype) -> gf.Codelet:
                 for line in range(segment * n, (segment + 1) * n):
                     at = line * width + column
                     # The host cannot foresee strips, and the next vertex's lines usually follow these.
-                    for ahead in range(0, lanes, _LANES):
+                    for ahead in range(0, lanes, LANES):
                         simd.prefetch(x, x.size + at + ahead)
                     total = combine(total, simd.cast(simd.load(x, at, lanes), kind))
                 simd.store(out, segment * width + column, finish(total, divisor))
@@ -137,7 +134,7 @@ def fold_columns(op: str, dtype: np.dtype) -> gf.Codelet:
 
         return fold
 
-    wide, narrow, single = strips(2 * _LANES), strips(4), strips(1)
+    wide, narrow, single = strips(2 * LANES), strips(4), strips(1)
 
     @gf.codelet(cycles=_fold_cycles, supervisor=True)
     def reduce_columns(x: Input, out: Output, divisor: float = 1.0) -> None:
@@ -164,11 +161,11 @@ def argmax_rows(dtype: np.dtype) -> gf.Codelet:
         for row in range(out.size):
             at, stop = row * n, (row + 1) * n
             top = greatest(x, at, stop)[0]
-            while at + _LANES <= stop:
-                v = simd.load(x, at, _LANES)
+            while at + LANES <= stop:
+                v = simd.load(x, at, LANES)
                 if simd.any((v == top) | (v != v)):
                     break
-                at += _LANES
+                at += LANES
             while x[at] < top or (top != top and x[at] == x[at]):
                 at += 1
             best[row] = top
@@ -195,7 +192,7 @@ def _argmax_strips(lanes: int) -> Callable[..., int]:
     return search
 
 
-_search_wide, _search_single = _argmax_strips(_LANES), _argmax_strips(1)
+_search_wide, _search_single = _argmax_strips(LANES), _argmax_strips(1)
 
 
 @gf.codelet(cycles=_arg_cycles, supervisor=True)

@@ -10,11 +10,11 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import InOut, Input, Output, simd
-from graphflow.codelets.costs import START, share
+from graphflow.codelets.costs import START, VECTOR, share
 
 _GROUP = 4
-#: Worker cycles for a group of 16-bit floats on each path, and for one vector of any other dtype.
-_FAST, _SLOW, _VECTOR = 2, 5, 3
+#: Worker cycles for a group of 16-bit floats on each path.
+_FAST, _SLOW = 2, 5
 #: Worker cycles to test the scale, and to start on a region of a list. Assumed.
 _CHECK, _REGION = 8, 6
 _FLOAT16_MAX = 65504.0
@@ -24,7 +24,7 @@ _LANES = 16
 
 
 def _group_cycles(x: Any, target: gf.Target) -> int:
-    return _FAST if x.itemsize == 2 else _VECTOR * share(_GROUP * x.itemsize, target.vector_bytes)
+    return _FAST if x.itemsize == 2 else VECTOR * share(_GROUP * x.itemsize, target.vector_bytes)
 
 
 def _cycles_1d(x: Any, target: gf.Target) -> int:

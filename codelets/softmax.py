@@ -10,11 +10,11 @@ import numpy as np
 import graphflow as gf
 from graphflow import Input, Output, Scratch, simd
 from graphflow.codelets import maths
-from graphflow.codelets.costs import START, share
+from graphflow.codelets.costs import START, VECTOR, row_cycles
 from graphflow.codelets.lanes import LANES, put, take
 
-#: Worker cycles for a pair of float32 elements: a pass of a tuned elementwise op, and two exponentials.
-_PASS, _EXP = 3, 6
+#: Worker cycles for the exponentials of a pair of float32 elements.
+_EXP = 6
 #: For each row: two folds across lanes and workers, and a division.
 _ROW = 15
 
@@ -26,11 +26,7 @@ class Softmax(NamedTuple):
 
 
 def _cycles(passes: int) -> Callable[..., int]:
-    def cycles(x: Any, target: gf.Target) -> int:
-        pairs = share(x.size * max(4, x.itemsize), target.vector_bytes)
-        return START + share((passes * _PASS + _EXP) * pairs + _ROW * (x.size // x.shape[-1]), target.workers)
-
-    return cycles
+    return row_cycles(passes * VECTOR + _EXP, _ROW)
 
 
 def _exp_float64(v: Any) -> Any:
@@ -48,7 +44,7 @@ def _peak(x: Any, start: int, n: int) -> Any:
     return simd.max(simd.maximum(top, other))
 
 
-@gf.codelet(cycles=lambda x: START + (2 * _PASS + _EXP) * len(x))
+@gf.codelet(cycles=lambda x: START + (2 * VECTOR + _EXP) * len(x))
 def merge(x: Input[np.float64], out: Output[np.float64]) -> None:
     """out[1, 2] = the peak and the sum of exp(value - peak) of a row, from those of its parts, x[k, 2]."""
     peak, total = -np.inf, 0.0

@@ -19,22 +19,22 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import InOut, Input, Output, simd
+from graphflow.codelets.costs import START, VECTOR, share, shared_loop
 
 LANES = 8
 BLOCK, CONTINUES = 1, 2
 HEADER, TERM = 3, 1 + LANES
 
-# Worker cycles. A vector of values takes 3, as in a tuned multiply. A gathered lane loads an index and an x, and shares
-# the rest with its neighbour.
-_START, _SLICE, _VECTOR, _GATHERED_LANE = 29, 12, 3, 3
+#: Worker cycles. A gathered lane loads an index and an x, and shares the rest with its neighbour.
+_SLICE, _GATHERED_LANE = 12, 3
 
 
 def _spmv_cycles(values: Any, gathered: int, slices: int, tails: int, target: gf.Target) -> int:
     """The tile's workers take equal shares of the terms."""
     simple = values.size // LANES - gathered - tails
-    vectors = -(-LANES * values.itemsize // target.vector_bytes)
-    work = _SLICE * slices + simple * (1 + _VECTOR * vectors) + (gathered + tails) * (1 + _GATHERED_LANE * LANES)
-    return _START + -(-work // target.workers)
+    vectors = share(LANES * values.itemsize, target.vector_bytes)
+    work = _SLICE * slices + simple * (1 + VECTOR * vectors) + (gathered + tails) * (1 + _GATHERED_LANE * LANES)
+    return shared_loop(work, target)
 
 
 def _multiply_plainly(layout: Any, values: Any, x: Any, y: Any, gathered: Any, slices: Any) -> None:
@@ -124,7 +124,7 @@ def add_partials_plainly(y: InOut, partials: Input, rows: Input[np.uint32], sour
         y[rows[i]] += partials[sources[i]]
 
 
-@gf.codelet(cycles=lambda rows, target: _START + 4 * -(-rows.size // target.workers))
+@gf.codelet(cycles=lambda rows, target: START + 4 * share(rows.size, target.workers))
 def add_partials(
     y: InOut, partials: Input, rows: Input[np.uint32], sources: Input[np.uint32], worker: gf.Worker
 ) -> None:

@@ -7,13 +7,14 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import Input, Output, simd
+from graphflow.codelets.costs import START, VECTOR, share
 
 _LANES = 8
 
 
 def _streaming_cycles(x: Any, target: gf.Target) -> int:
-    """As a tuned elementwise op: 29 cycles to start, and 3 for each of a worker's vectors."""
-    return 29 + 3 * -(-x.nbytes // (target.vector_bytes * target.workers))
+    """As a tuned elementwise op."""
+    return START + VECTOR * share(x.nbytes, target.vector_bytes * target.workers)
 
 
 def _dot(x: Any, y: Any) -> float:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import graphflow as gf
+from graphflow.codelets.costs import LIBRARY_CALL
 from graphflow.codelets.elementwise import Formula, Step
-from graphflow.codelets.lanewise import LIBRARY_CALL, is_float, lane_type
+from graphflow.codelets.lanewise import is_float, lane_type
 from graphflow.host import expressions
 from graphflow.host.arguments import check_op
 from graphflow.host.broadcasting import add_elementwise
