@@ -15,7 +15,8 @@ import numpy as np
 import graphflow as gf
 from graphflow import simd
 from graphflow.codelets.costs import START
-from graphflow.codelets.lanewise import LANES, is_float, lane_type
+from graphflow.codelets.dtypes import is_float, lane_type
+from graphflow.codelets.lanewise import LANES
 
 #: Worker cycles to move the pointers on to another row and restart the loop.
 _ROW = 6

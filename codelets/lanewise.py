@@ -11,6 +11,7 @@ import numpy as np
 from graphflow import simd
 from graphflow.codelets import maths
 from graphflow.codelets.costs import LIBRARY_CALL
+from graphflow.codelets.dtypes import is_float, lane_type
 
 LANES = 16
 
@@ -19,19 +20,6 @@ class Operation(NamedTuple):
     function: Callable[..., Any]
     #: Worker cycles an element, or None for one instruction, which takes a whole vector of floats.
     cycles: float | None = None
-
-
-def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind not in "biu"
-
-
-def is_half(dtype: np.dtype) -> bool:
-    return is_float(dtype) and dtype.itemsize == 2
-
-
-def lane_type(dtype: np.dtype) -> Any:
-    """The scalar type that an element has once it is loaded."""
-    return np.float32 if is_half(dtype) else dtype.type
 
 
 @functools.cache

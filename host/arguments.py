@@ -1,12 +1,16 @@
-"""The checks that every op makes of its arguments."""
+"""The checks and conversions that ops make of their arguments."""
 
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import graphflow as gf
+from graphflow.codelets.dtypes import is_float
 
 
 def check_op(op: str, graph: object, program: object) -> None:
@@ -24,10 +28,52 @@ def checked(what: str, tensor: object, shape: tuple[int, ...], dtype: np.dtype) 
     return tensor
 
 
+def tensor_dtype(dtype: DTypeLike) -> np.dtype:
+    # A graph knows which dtypes there are, and loads bfloat16 only if it is named.
+    return gf.Graph().add_variable(dtype, 0).dtype
+
+
+def constant(graph: gf.Graph, value: object, dtype: DTypeLike | None = None, name: str = "") -> gf.Tensor:
+    """A number as a 0-d tensor on the first tile. By default it is named by its value."""
+    tensor = graph.add_constant(np.asarray(value), name or repr(value), dtype)
+    graph.set_tile_mapping(tensor, 0)
+    return tensor
+
+
 def operand(graph: gf.Graph, what: str, value: object, shape: tuple[int, ...], dtype: np.dtype) -> gf.Tensor:
     """An input, which may also be a number that stands for every element."""
     if isinstance(value, numbers.Real):
-        constant = graph.add_constant(np.asarray(value), repr(value), dtype)
-        graph.set_tile_mapping(constant, 0)
-        return constant.broadcast_to(shape)
+        return constant(graph, value, dtype).broadcast_to(shape)
     return checked(what, value, shape, dtype)
+
+
+def as_tensor(graph: gf.Graph, what: str, value: object) -> gf.Tensor:
+    """A tensor as it is, or a number as a 0-d constant of the dtype that NumPy gives it."""
+    if isinstance(value, numbers.Real | np.bool_):
+        return constant(graph, value)
+    if not isinstance(value, gf.Tensor):
+        hint = " Put data in the graph with graph.add_constant." * isinstance(value, np.ndarray)
+        raise gf.GraphError(f"{what} must be a tensor, not a {type(value).__name__}.{hint}")
+    return value
+
+
+def as_floats(graph: gf.Graph, what: str, value: object) -> gf.Tensor:
+    tensor = as_tensor(graph, what, value)
+    if not is_float(tensor.dtype):
+        raise gf.GraphError(f"{what} must be a tensor of floats, not {tensor!r}. Cast it first.")
+    return tensor
+
+
+def as_axes(op: str, x: gf.Tensor, axis: object) -> tuple[int, ...]:
+    """The axes that `axis` names, counted from 0 and in order. None names them all."""
+    if axis is None:
+        return tuple(range(x.ndim))
+    given: Sequence[Any] = axis if isinstance(axis, Sequence) else (axis,)
+    for a in given:
+        if not isinstance(a, int | np.integer) or isinstance(a, bool) or not -x.ndim <= int(a) < x.ndim:
+            valid = f"Use integers from {-x.ndim} to {x.ndim - 1}" if x.ndim else "It has none: use axis=None"
+            raise gf.GraphError(f"{op} got the axis {a!r}, which {x!r} does not have. {valid}.")
+    axes = tuple(sorted({int(a) % x.ndim for a in given}))
+    if len(axes) < len(given):
+        raise gf.GraphError(f"{op} got the axes {axis!r}, which repeat. Name each once.")
+    return axes

@@ -14,8 +14,10 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets import lanewise
+from graphflow.codelets.dtypes import is_float, is_half, lane_type
 from graphflow.codelets.elementwise import Formula, Step
-from graphflow.codelets.lanewise import Operation, is_float, is_half, lane_type
+from graphflow.codelets.lanewise import Operation
+from graphflow.host.arguments import tensor_dtype
 
 _BOOL, _UINT8, _FLOAT16, _FLOAT32 = map(np.dtype, ("bool", "uint8", "float16", "float32"))
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -125,11 +127,6 @@ def gelu(x: Any, approximate: str = "tanh") -> Expression:
     if approximate not in ("tanh", "none"):
         raise gf.GraphError(f"gelu's approximate must be 'tanh' or 'none', not {approximate!r}.")
     return _of_float("gelu" if approximate == "tanh" else "erf_gelu", x)
-
-
-def tensor_dtype(dtype: DTypeLike) -> np.dtype:
-    # A graph knows which dtypes there are, and loads bfloat16 only if it is named.
-    return gf.Graph().add_variable(dtype, 0).dtype
 
 
 def promoted(*operands: Any) -> np.dtype:

@@ -12,10 +12,10 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets.costs import LIBRARY_CALL
+from graphflow.codelets.dtypes import is_float, lane_type
 from graphflow.codelets.elementwise import Formula, Step
-from graphflow.codelets.lanewise import is_float, lane_type
 from graphflow.host import expressions
-from graphflow.host.arguments import check_op
+from graphflow.host.arguments import check_op, tensor_dtype
 from graphflow.host.broadcasting import add_elementwise
 from graphflow.host.expressions import Expression, Untraceable
 
@@ -41,7 +41,7 @@ def map(
     _check("map", graph, program, inputs, out)
     if not callable(function) or not inputs:
         raise gf.GraphError(f"map takes a function and then at least one input, not {function!r} and {len(inputs)}.")
-    dtype = None if dtype is None else expressions.tensor_dtype(dtype)
+    dtype = None if dtype is None else tensor_dtype(dtype)
     plain, arguments = getattr(function, "py_func", function), _arguments(inputs)
     try:
         result = plain(*arguments)
@@ -78,7 +78,7 @@ def _check(op: str, graph: gf.Graph, program: gf.Sequence, inputs: Sequence[obje
     check_op(op, graph, program)
     for x in inputs:
         if isinstance(x, np.generic):
-            expressions.tensor_dtype(x.dtype)
+            tensor_dtype(x.dtype)
         elif not isinstance(x, gf.Tensor | int | float):
             hint = " Put data in the graph with graph.add_constant." * isinstance(x, np.ndarray | list)
             raise gf.GraphError(f"{op} takes tensors and real numbers, not a {type(x).__name__}.{hint}")

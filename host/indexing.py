@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets import indexing
-from graphflow.host.arguments import check_op, checked, operand
+from graphflow.host.arguments import check_op, checked, constant, operand
 from graphflow.host.grids import as_bits, between, even_cuts, grid_of, spread
 from graphflow.host.lookups import FEW_BLOCKS, read_rows, write_rows
 
@@ -190,7 +190,7 @@ def _indices(graph: gf.Graph, op: str, indices: Any, size: int) -> gf.Tensor:
         raise gf.GraphError(f"{op}'s indices must be an integer or a tensor of integers, not {indices!r}.")
     if not 0 <= indices < size:
         raise gf.GraphError(str(indexing.BadIndexError(indexing.OPS.index(op), indices, size, -1)))
-    return operand(graph, f"{op}'s indices", indices, (), np.dtype(np.int64))
+    return constant(graph, indices, np.int64)
 
 
 def _check_span(op: str, start: Any, length: int, size: int) -> None:

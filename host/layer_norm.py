@@ -9,9 +9,9 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import layer_norm as kernels
+from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.reductions import fold_columns
-from graphflow.host.arguments import check_op, checked, operand
-from graphflow.host.axes import as_floats, loaded
+from graphflow.host.arguments import as_floats, check_op, checked, constant, operand
 from graphflow.host.reductions import fold_axes
 from graphflow.host.rows import Rows
 from graphflow.host.runs import Runs
@@ -96,7 +96,7 @@ def layer_norm_grad(
             runs = Runs.of(graph, weight)
             graph.set_tile_mapping(tensor.split(runs.edges[1:-1]), runs.tiles)
     if not x.size:
-        zeros = operand(graph, "zero", 0, *a_column)
+        zeros = constant(graph, 0, weight.dtype).broadcast_to(weight.shape)
         program.add(gf.Copy(zeros, dweight), gf.Copy(zeros, dbias))
         return dx, dweight, dbias
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets import random
-from graphflow.host.arguments import check_op, checked, operand
+from graphflow.host.arguments import check_op, checked, constant
 from graphflow.host.grids import as_bits, between, buffer_bytes, cuts_every, spread
 
 #: A mapping with more runs than this for each tile is filled through the exchange instead.
@@ -171,7 +171,7 @@ def _fill(
     stream = _integer(op, "stream", stream, 0, 2**32 - 1)
     if not isinstance(seed, gf.Tensor):
         bits = _integer(op, "seed", seed, -(2**63), 2**64 - 1) % 2**64
-        seed = operand(graph, f"{op}'s seed", bits - (bits >> 63 << 64), (), np.dtype(np.int64))
+        seed = constant(graph, bits - (bits >> 63 << 64), np.int64)
     elif seed.size != 1 or seed.dtype.kind not in "iu":
         raise gf.GraphError(f"{op}'s seed must be an integer or a tensor of one integer, not {seed!r}.")
     if not out.size:

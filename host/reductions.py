@@ -9,8 +9,8 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import reductions
-from graphflow.host.arguments import check_op, checked
-from graphflow.host.axes import as_axes, as_tensor, loaded
+from graphflow.codelets.dtypes import is_float, loaded
+from graphflow.host.arguments import as_axes, as_tensor, check_op, checked, constant
 from graphflow.host.runs import Runs
 from graphflow.host.tree import Pieces, Tree
 
@@ -52,8 +52,7 @@ def reduce(
             out = graph.add_variable(dtype, shape, name)
             graph.map_linearly(out)
         if out.size:
-            value = graph.add_constant(np.nan if op == "mean" else op in ("prod", "all"), f"{name}/empty", dtype)
-            graph.set_tile_mapping(value, 0)
+            value = constant(graph, np.nan if op == "mean" else op in ("prod", "all"), dtype, f"{name}/empty")
             program.add(gf.Copy(value.broadcast_to(shape), out))
         return out
 
@@ -75,7 +74,7 @@ def reduce(
 def _result_dtype(op: str, dtype: np.dtype) -> np.dtype:
     if op in ("any", "all", "argmax"):
         return _INDEX if op == "argmax" else np.dtype(bool)
-    if op in ("max", "min") or dtype.kind not in "biu":
+    if op in ("max", "min") or is_float(dtype):
         return dtype
     return np.dtype(np.float64 if op == "mean" else np.uint64 if dtype.kind == "u" else np.int64)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import graphflow as gf
-from graphflow.host.axes import loaded
+from graphflow.codelets.dtypes import loaded
 from graphflow.host.runs import Runs
 from graphflow.host.tree import Tree
 

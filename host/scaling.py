@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import graphflow as gf
 from graphflow.codelets import scaling
-from graphflow.codelets.lanewise import is_float
+from graphflow.codelets.dtypes import is_float
 from graphflow.host import expressions
 from graphflow.host.arguments import check_op, checked
 from graphflow.host.elementwise import multiply

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 import graphflow as gf
+from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.softmax import codelets, merge
 from graphflow.host import expressions, fusing
-from graphflow.host.arguments import check_op, checked
-from graphflow.host.axes import as_axes, as_floats, loaded
+from graphflow.host.arguments import as_axes, as_floats, check_op, checked
 from graphflow.host.reductions import reduce
 from graphflow.host.rows import Rows
 from graphflow.host.runs import Runs

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import graphflow as gf
 from graphflow.codelets import reductions, vectors
+from graphflow.codelets.dtypes import is_float
 from graphflow.host.arguments import check_op, checked, operand
 from graphflow.host.placement import pieces
 from graphflow.host.tree import Tree
@@ -56,7 +57,7 @@ def normalize(
 
 
 def _floats(op: str, x: object) -> gf.Tensor:
-    if not isinstance(x, gf.Tensor) or x.dtype.kind in "biu":
+    if not isinstance(x, gf.Tensor) or not is_float(x.dtype):
         raise gf.GraphError(f"{op} takes a tensor of floats, not {x!r}.")
     return x
 

@@ -10,8 +10,8 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import matmul
+from graphflow.codelets.dtypes import loaded
 from graphflow.host.gemm.planning import Array, MatmulPlan
-from graphflow.host.gemm.shapes import sum_dtype
 
 #: A tile's share of a block is a multiple of this many elements.
 _GRAIN = 16
@@ -50,7 +50,7 @@ class Blocks:
         """A block of partial sums for each tile, as one tensor [l, g, m, n] for each block of c."""
         shapes = [(self.on_k, *_shape(index)) for index in product(self.g, self.m, self.n)]
         sizes = np.array([math.prod(shape) for shape in shapes])
-        stored = self.graph.add_variable(sum_dtype(self.plan.dtype), int(sizes.sum()), name, temporary=True)
+        stored = self.graph.add_variable(loaded(self.plan.dtype), int(sizes.sum()), name, temporary=True)
         self.graph.set_tile_mapping(
             stored.split(np.cumsum(np.repeat(sizes // self.on_k, self.on_k))[:-1]), self.tiles.ravel()
         )

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import graphflow as gf
+from graphflow.codelets.dtypes import loaded
 from graphflow.host.arguments import check_op, checked, operand
 from graphflow.host.gemm.blocks import Blocks
 from graphflow.host.gemm.planning import MatmulPlan, search
-from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of, sum_dtype
+from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
 
 def add_matmul_inputs(
@@ -91,8 +92,8 @@ def _planned(graph: gf.Graph, dtype: np.dtype, problem: Problem, plan: MatmulPla
 
 
 def _own_or_sum_dtype(tensor: object, dtype: np.dtype) -> np.dtype:
-    wider = not isinstance(tensor, gf.Tensor) or tensor.dtype == sum_dtype(dtype)
-    return sum_dtype(dtype) if wider else dtype
+    wider = not isinstance(tensor, gf.Tensor) or tensor.dtype == loaded(dtype)
+    return loaded(dtype) if wider else dtype
 
 
 def _as_row(bias: gf.Tensor | float, columns: int) -> gf.Tensor | float:

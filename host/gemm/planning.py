@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import graphflow as gf
+from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.matmul import ROWS, product_cycles, sum_cycles
-from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of, sum_dtype
+from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
 Array = NDArray[Any]
 
@@ -188,7 +189,7 @@ class _Priced:
         )
         self.splits, self.steps = (on_g, on_m, on_k, on_n), np.ceil(chunks / on_k)
         steps, tiles = self.steps, on_g * on_m * on_k * on_n
-        item, sum_item = dtype.itemsize, sum_dtype(dtype).itemsize
+        item, sum_item = dtype.itemsize, loaded(dtype).itemsize
         a, b, c = g * m * k * item, g * k * n * item, g * m * n
         summed = (on_k > 1) | (steps > 1) | bool(copies)
         share = np.minimum(np.ceil(c / on_k / _GRAIN) * _GRAIN, c)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import graphflow as gf
+from graphflow.host.arguments import tensor_dtype
 
 
 class Problem(NamedTuple):
@@ -52,11 +53,7 @@ def shapes_of(a_shape: Sequence[int], b_shape: Sequence[int]) -> Shapes:
 
 
 def product_dtype(dtype: DTypeLike) -> np.dtype:
-    found = gf.Graph().add_variable(dtype, 0).dtype
+    found = tensor_dtype(dtype)
     if found.kind == "b":
         raise gf.GraphError("matmul takes floats or integers. Cast a bool tensor first.")
     return found
-
-
-def sum_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if dtype.kind not in "iu" and dtype.itemsize == 2 else dtype

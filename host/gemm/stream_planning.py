@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import graphflow as gf
+from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.matmul import product_cycles
 from graphflow.host.gemm.planning import MatmulPlan, ladder, search
-from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of, sum_dtype
+from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
 #: The loop's counters and their vertices, on the first tile.
 _COUNTER_BYTES = 128
@@ -97,7 +98,7 @@ def _choose(target: gf.Target, dtype: np.dtype, m: int, k: int, n: int) -> tuple
     cycles = blocks * (np.ceil(max(k, 1) / bk) * np.maximum(fetch, compute) + on_link(bm * bn)) + np.minimum(
         fetch, compute
     )
-    nbytes = (2 * (bm + bn) * bk + bm * bn) * dtype.itemsize + bm * bn * sum_dtype(dtype).itemsize
+    nbytes = (2 * (bm + bn) * bk + bm * bn) * dtype.itemsize + bm * bn * loaded(dtype).itemsize
 
     most = float(target.num_tiles * (target.bytes_per_tile - target.reserved_bytes))
     while (nbytes <= most).any():
