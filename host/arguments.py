@@ -77,3 +77,8 @@ def as_axes(op: str, x: gf.Tensor, axis: object) -> tuple[int, ...]:
     if len(axes) < len(given):
         raise gf.GraphError(f"{op} got the axes {axis!r}, which repeat. Name each once.")
     return axes
+
+
+def as_bits(t: gf.Tensor) -> gf.Tensor:
+    """Unsigned integers, so that a move keeps every bit and one compiled codelet serves all dtypes of a size."""
+    return t.view(f"u{t.dtype.itemsize}")

@@ -18,6 +18,7 @@ from graphflow.host import expressions
 from graphflow.host.arguments import check_op, tensor_dtype
 from graphflow.host.broadcasting import add_elementwise
 from graphflow.host.expressions import Expression, Untraceable
+from graphflow.host.placement import spread
 
 Operand = gf.Tensor | float | np.generic
 #: What a function that cannot be traced is tried on, to learn its dtype from more than one of its branches.
@@ -170,9 +171,7 @@ def _result(
     largest = max(tensors, key=lambda tensor: (tensor.size, tensor.dtype.itemsize), default=None)
     if largest is not None and largest.size == np.prod(shape):
         return graph.clone(largest.reshape(shape), dtype, name)
-    out = graph.add_variable(dtype, shape, name)
-    graph.map_linearly(out)
-    return out
+    return spread(graph, dtype, shape, name)
 
 
 def _execute(

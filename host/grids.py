@@ -4,53 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphflow as gf
-
-Ints = NDArray[np.int64]
-
-
-def buffer_bytes(graph: gf.Graph) -> int:
-    """What one step may borrow on a tile. The rest is left for the tensors that live there."""
-    return max(64, (graph.target.bytes_per_tile - graph.target.reserved_bytes) // 4)
-
-
-def as_bits(t: gf.Tensor) -> gf.Tensor:
-    """Unsigned integers, so that a move keeps every bit and one compiled codelet serves all dtypes of a size."""
-    return t.view(f"u{t.dtype.itemsize}")
-
-
-def even_cuts(size: int, parts: int) -> Ints:
-    """The ends of at most that many nearly equal parts, none of them empty unless `size` is 0."""
-    parts = max(1, min(parts, size))
-    return np.arange(parts + 1) * size // parts
-
-
-def cuts_every(size: int, step: int) -> Ints:
-    return np.append(np.arange(0, size, max(1, step)), size)
-
-
-def spans(cuts: Ints) -> list[slice]:
-    return [slice(start, stop) for start, stop in itertools.pairwise(cuts.tolist())]
-
-
-def between(t: gf.Tensor, cuts: Ints, axis: int = 0) -> Sequence[gf.Tensor]:
-    return t.slices(cuts[:-1], cuts[1:], axis)
-
-
-def widest(cuts: Ints) -> int:
-    return int(np.diff(cuts).max())
-
-
-def spread(graph: gf.Graph, dtype: Any, shape: int | Sequence[int], name: str, *, temporary: bool = False) -> gf.Tensor:
-    """A new variable, mapped linearly."""
-    t = graph.add_variable(dtype, shape, name, temporary)
-    graph.map_linearly(t)
-    return t
+from graphflow.host.cuts import Ints, even_cuts, spans, widest
+from graphflow.host.placement import buffer_bytes
 
 
 class Grid(NamedTuple):

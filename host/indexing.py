@@ -12,9 +12,11 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets import indexing
-from graphflow.host.arguments import check_op, checked, constant, operand
-from graphflow.host.grids import as_bits, between, even_cuts, grid_of, spread
+from graphflow.host.arguments import as_bits, check_op, checked, constant, operand
+from graphflow.host.cuts import between, even_cuts
+from graphflow.host.grids import grid_of
 from graphflow.host.lookups import FEW_BLOCKS, read_rows, write_rows
+from graphflow.host.placement import spread, superstep
 
 #: Indices are held as uint32, and so is the number of rows.
 _MOST_ROWS = 2**32 - 1
@@ -217,10 +219,8 @@ def _checked_rows(
 ) -> gf.Tensor:
     """The indices as flat uint32. They are checked in a step of their own, so a bad one stops the op unstarted."""
     rows, cuts, tiles = _add_rows(graph, indices.size, name)
-    step = graph.add_compute_set(f"{name}/check")
     parts = {"indices": between(indices.flatten(), cuts), "out": between(rows, cuts)}
-    graph.add_vertices(step, indexing.check, tiles, size=size, op=indexing.OPS.index(op), **parts)
-    program.add(gf.Execute(step))
+    program.add(superstep(graph, f"{name}/check", indexing.check, tiles, size=size, op=indexing.OPS.index(op), **parts))
     return rows
 
 
@@ -229,10 +229,9 @@ def _span_rows(
 ) -> gf.Tensor:
     """As `_checked_rows`, for consecutive indices."""
     rows, cuts, tiles = _add_rows(graph, length, name)
-    step = graph.add_compute_set(f"{name}/check")
     state = {"length": length, "size": size, "op": indexing.OPS.index(op), "offset": cuts[:-1]}
-    graph.add_vertices(step, indexing.span, tiles, start=start.reshape(()), out=between(rows, cuts), **state)
-    program.add(gf.Execute(step))
+    fields = {"start": start.reshape(()), "out": between(rows, cuts)}
+    program.add(superstep(graph, f"{name}/check", indexing.span, tiles, **fields, **state))
     return rows
 
 

@@ -13,19 +13,9 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import indexing
-from graphflow.host.grids import (
-    Grid,
-    Ints,
-    between,
-    buffer_bytes,
-    cuts_every,
-    even_cuts,
-    even_grid,
-    grid_of,
-    spans,
-    spread,
-    widest,
-)
+from graphflow.host.cuts import Ints, between, cuts_every, even_cuts, spans, widest
+from graphflow.host.grids import Grid, even_grid, grid_of
+from graphflow.host.placement import buffer_bytes, spread, superstep
 
 #: An index travels with its place in the sorted order, and sorting takes a spare word.
 _INDEX_BYTES = 12
@@ -118,9 +108,9 @@ def _sorted(
     graph.map_linearly(rows)
     graph.set_tile_mapping(between(order, chunks), tiles)
     graph.set_tile_mapping(bounds, tiles[:, None])
-    step = graph.add_compute_set(f"{name}/sort")
-    graph.add_vertices(
-        step,
+    sort = superstep(
+        graph,
+        f"{name}/sort",
         indexing.sort,
         tiles,
         indices=between(indices, chunks),
@@ -131,7 +121,7 @@ def _sorted(
         order=between(order, chunks),
         bounds=bounds,
     )
-    program.add(gf.Execute(step))
+    program.add(sort)
     return order, bounds
 
 

@@ -1,4 +1,4 @@
-"""Where an op does its work."""
+"""Where an op keeps its tensors and does its work."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import graphflow as gf
 
@@ -18,3 +18,22 @@ def pieces(graph: gf.Graph, lead: gf.Tensor, *others: gf.Tensor) -> tuple[NDArra
     tiles, parts = graph.split_by_tile(lead, *others)
     # A piece with no tile is either outside this graph's tiles, or left for the compiler to report.
     return np.maximum(tiles, 0), parts
+
+
+def buffer_bytes(graph: gf.Graph) -> int:
+    """What one step may borrow on a tile. The rest is left for the tensors that live there."""
+    return max(64, (graph.target.bytes_per_tile - graph.target.reserved_bytes) // 4)
+
+
+def spread(graph: gf.Graph, dtype: Any, shape: int | Sequence[int], name: str, *, temporary: bool = False) -> gf.Tensor:
+    """A new variable, mapped linearly."""
+    t = graph.add_variable(dtype, shape, name, temporary)
+    graph.map_linearly(t)
+    return t
+
+
+def superstep(graph: gf.Graph, name: str, codelet: gf.Codelet, tiles: ArrayLike, /, **fields: Any) -> gf.Program:
+    """A compute set of its own, with a vertex of one codelet for each of `tiles`."""
+    step = graph.add_compute_set(name)
+    graph.add_vertices(step, codelet, tiles, **fields)
+    return gf.Execute(step)

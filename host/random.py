@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets import random
-from graphflow.host.arguments import check_op, checked, constant
-from graphflow.host.grids import as_bits, between, buffer_bytes, cuts_every, spread
+from graphflow.host.arguments import as_bits, check_op, checked, constant
+from graphflow.host.cuts import between, cuts_every
+from graphflow.host.placement import buffer_bytes, spread, superstep
 
 #: A mapping with more runs than this for each tile is filled through the exchange instead.
 _MOST_RUNS = 4
@@ -188,7 +189,6 @@ def _fill(
         seed, given = spread(graph, seed.dtype, (), f"{name}/seed", temporary=True), seed
         program.add(gf.Copy(given, seed))
     for start in range(0, len(tiles), each):
-        step, own = graph.add_compute_set(name), cuts[start : start + each + 1]
+        own = cuts[start : start + each + 1]
         fields = {"seed": seed, "stream": stream, "first": own[:-1], "out": between(out.flatten(), own)}
-        graph.add_vertices(step, codelet, tiles[start : start + each], **fields, **state)
-        program.add(gf.Execute(step))
+        program.add(superstep(graph, name, codelet, tiles[start : start + each], **fields, **state))

@@ -11,6 +11,7 @@ import graphflow as gf
 from graphflow.codelets import reductions
 from graphflow.codelets.dtypes import is_float, loaded
 from graphflow.host.arguments import as_axes, as_tensor, check_op, checked, constant
+from graphflow.host.placement import spread
 from graphflow.host.runs import Runs
 from graphflow.host.tree import Pieces, Tree
 
@@ -49,8 +50,7 @@ def reduce(
 
     if not x.size:
         if out is None:
-            out = graph.add_variable(dtype, shape, name)
-            graph.map_linearly(out)
+            out = spread(graph, dtype, shape, name)
         if out.size:
             value = constant(graph, np.nan if op == "mean" else op in ("prod", "all"), dtype, f"{name}/empty")
             program.add(gf.Copy(value.broadcast_to(shape), out))

@@ -9,6 +9,8 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
+from graphflow.host.cuts import cuts_every
+from graphflow.host.placement import superstep
 from graphflow.host.runs import Runs
 from graphflow.host.tree import Tree
 
@@ -40,7 +42,7 @@ class Rows:
     def regroup(self, least: int) -> None:
         """Moves whole rows onto fewer tiles, if they have under `least` each on average."""
         if self.count < least * len(self.tiles):
-            edges = np.append(np.arange(0, self.count, least), self.count) * self.length
+            edges = cuts_every(self.count, least) * self.length
             self.tiles = self.tiles[np.searchsorted(self._stops, (edges[:-1] + edges[1:]) // 2, "right")]
             self._starts, self._stops = edges[:-1], edges[1:]
 
@@ -73,9 +75,7 @@ class Rows:
         return t.flatten().slices(-(-self._starts // self.length), -(-self._stops // self.length))
 
     def step(self, codelet: gf.Codelet, **fields: Any) -> None:
-        step = self._graph.add_compute_set(self._name)
-        self._graph.add_vertices(step, codelet, self.tiles, **fields)
-        self._program.add(gf.Execute(step))
+        self._program.add(superstep(self._graph, self._name, codelet, self.tiles, **fields))
 
     def statistics(self, measure: gf.Codelet, merge: gf.Codelet, size: int, **fields: Any) -> Sequence[gf.Tensor]:
         """For each vertex, `size` float64 figures of its whole row: `measure` finds each part's, and `merge` joins

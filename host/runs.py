@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphflow as gf
-
-Ints = NDArray[Any]
+from graphflow.host.cuts import Ints, even_cuts
 
 #: With more runs than this for each tile, following the mapping would take too many vertices.
 _RUNS_A_TILE = 4
@@ -37,7 +34,7 @@ class Runs:
         """The tensor's own runs if they are few, and otherwise even ones over its tiles."""
         # A transposed tensor can have a run for each element, so a sample is looked at before all are asked for.
         count = min(t.size, 4 * _RUNS_A_TILE * graph.target.num_tiles)
-        edges = np.arange(count + 1) * t.size // count
+        edges = even_cuts(t.size, count)
         sample = graph.get_tile_mapping(t.flatten()[np.random.default_rng(0).integers(edges[:-1], edges[1:])])
         tiles = np.unique(sample[sample >= 0])
         most = _RUNS_A_TILE * len(tiles)

@@ -10,8 +10,9 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import transpose as codelets
-from graphflow.host.arguments import check_op, checked
-from graphflow.host.grids import as_bits, buffer_bytes, cuts_every, spans
+from graphflow.host.arguments import as_bits, check_op, checked
+from graphflow.host.cuts import cuts_every, spans
+from graphflow.host.placement import buffer_bytes, superstep
 
 #: The sides of a block are multiples of this, so that its rows are whole words on a tile and cache lines on the host.
 _GRAIN = 16
@@ -57,9 +58,8 @@ def transpose(
     if result is not out:
         graph.set_tile_mapping(outs, tiles)
     for start in range(0, len(blocks), count):
-        step, own = graph.add_compute_set(name), slice(start, start + count)
-        graph.add_vertices(step, codelets.transpose, tiles[own], x=xs[own], out=outs[own])
-        program.add(gf.Execute(step))
+        own = slice(start, start + count)
+        program.add(superstep(graph, name, codelets.transpose, tiles[own], x=xs[own], out=outs[own]))
     if out is None:
         return result
     if staged:

@@ -14,9 +14,12 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import graphflow as gf
-from graphflow.host.runs import Ints, Runs
+from graphflow.host.cuts import Ints, cuts_every
+from graphflow.host.placement import superstep
+from graphflow.host.runs import Runs
 
 #: A tile receives a word or two for each value that it combines, and a further level costs about 300 cycles.
 _FAN_IN = 64
@@ -83,7 +86,9 @@ class Tree:
         tiles, columns = self._place(runs, pieces)
         done = pieces.whole > 0
 
-        def add(chosen: Ints, outputs: Mapping[str, gf.Tensor], first: Ints, count: Any, final: bool) -> None:
+        def add(
+            chosen: NDArray[np.bool_], outputs: Mapping[str, gf.Tensor], first: Ints, count: Any, final: bool
+        ) -> None:
             reads = {k: _blocks(t, pieces.starts[chosen], pieces.stops[chosen], columns) for k, t in lines.items()}
             writes = {k: _blocks(t, first, first + count, columns) for k, t in outputs.items()}
             numbers = np.broadcast_to(np.flatnonzero(chosen)[:, None], tiles[chosen].shape)
@@ -112,9 +117,7 @@ class Tree:
             fields[key] = tensor.split(len(tiles))
             if not (final and key in self.mapped):
                 self.graph.set_tile_mapping(fields[key], tiles)
-        step = self.graph.add_compute_set(self.name)
-        self.graph.add_vertices(step, codelet, tiles, **fields, **(self.finish if final else {}))
-        self.program.add(gf.Execute(step))
+        self.program.add(superstep(self.graph, self.name, codelet, tiles, **fields, **(self.finish if final else {})))
         if not final:
             self._combine(outputs, segment, 1)
 
@@ -137,7 +140,7 @@ class Tree:
         """A tile for each piece and block of columns, and the edges of those blocks."""
         width, counts = math.prod(self._line), (pieces.stops - pieces.starts)[:, None]
         across = _block_width(self.graph, pieces, width) if pieces.scattered else width
-        columns = np.append(np.arange(0, width, across), width)
+        columns = cuts_every(width, across)
         # Each block goes where a different one of its lines lies, which spreads the blocks as the lines are spread.
         line = pieces.starts[:, None] + (counts // 2 + np.arange(len(columns) - 1)) % counts
         return runs.tile_at(line * width + (columns[:-1] + columns[1:]) // 2), columns

@@ -12,7 +12,7 @@ import graphflow as gf
 from graphflow.codelets import reductions, vectors
 from graphflow.codelets.dtypes import is_float
 from graphflow.host.arguments import check_op, checked, operand
-from graphflow.host.placement import pieces
+from graphflow.host.placement import pieces, superstep
 from graphflow.host.tree import Tree
 
 _FLOAT64 = np.dtype(np.float64)
@@ -50,9 +50,7 @@ def normalize(
     length = norm(graph, program, x, name=f"{name}/norm")
     out = graph.clone(x, name=name) if out is None else checked("normalize's out", out, x.shape, x.dtype)
     tiles, (xs, outs) = pieces(graph, x, out)
-    step = graph.add_compute_set(f"{name}/divide")
-    graph.add_vertices(step, vectors.divide, tiles, x=xs, by=length, out=outs)
-    program.add(gf.Execute(step))
+    program.add(superstep(graph, f"{name}/divide", vectors.divide, tiles, x=xs, by=length, out=outs))
     return out
 
 

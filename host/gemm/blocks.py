@@ -12,6 +12,7 @@ import graphflow as gf
 from graphflow.codelets import matmul
 from graphflow.codelets.dtypes import loaded
 from graphflow.host.gemm.planning import Array, MatmulPlan
+from graphflow.host.placement import superstep
 
 #: A tile's share of a block is a multiple of this many elements.
 _GRAIN = 16
@@ -81,9 +82,9 @@ class Blocks:
         vertices = [(block, *index, p) for block, index in enumerate(self._each_block()) for p in range(len(chunks))]
         _, m, _, n = self.plan.problem
         codelets = matmul.ROW if m == 1 and n > 1 else matmul.COLUMN if n == 1 and not transposed else matmul.MATRIX
-        compute_set = self.graph.add_compute_set(name)
-        self.graph.add_vertices(
-            compute_set,
+        return superstep(
+            self.graph,
+            name,
             codelets[adding],
             self.tiles[..., : len(chunks)].ravel(),
             a=[a_blocks[g][i][p] for _, g, i, _, p in vertices],
@@ -92,7 +93,6 @@ class Blocks:
             c=[sums[block][p] for block, _, _, _, p in vertices],
             transposed=transposed,
         )
-        return gf.Execute(compute_set)
 
     def add_up(self, sums: Sequence[gf.Tensor], c: gf.Tensor, name: str) -> gf.Program:
         """Each of a block's tiles adds up its share of their partial sums."""
@@ -106,9 +106,7 @@ class Blocks:
                     tiles.append(tile)
                     parts.append(rows[:, start:stop])
                     outs.append(flat[start:stop])
-        compute_set = self.graph.add_compute_set(name)
-        self.graph.add_vertices(compute_set, matmul.add_up, tiles, parts=parts, out=outs)
-        return gf.Execute(compute_set)
+        return superstep(self.graph, name, matmul.add_up, tiles, parts=parts, out=outs)
 
     def _each_block(self) -> Iterator[tuple[int, ...]]:
         return np.ndindex(len(self.g), len(self.m), len(self.n))

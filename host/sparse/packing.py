@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphflow as gf
 from graphflow.codelets.sparse import BLOCK, CONTINUES, HEADER, LANES, TERM
-
-Array = NDArray[Any]
+from graphflow.host.sparse.partitions import Array
 
 # Rough costs in host cycles: a term of each kind, and the loop over a slice's one-load terms.
 _SIMPLE, _GATHERED, _TAIL, _LOOP = 2, 7, 9, 8

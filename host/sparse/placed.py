@@ -9,8 +9,9 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import sparse
-from graphflow.host.sparse.packing import Array
-from graphflow.host.sparse.partitions import Layout
+from graphflow.host.cuts import between
+from graphflow.host.placement import superstep
+from graphflow.host.sparse.partitions import Array, Layout
 from graphflow.host.sparse.plan import Plan, Share
 
 
@@ -18,7 +19,7 @@ def add_stored_vector(
     graph: gf.Graph, layout: Layout, dtype: np.dtype, name: str, temporary: bool = False
 ) -> gf.Tensor:
     vector = graph.add_variable(dtype, int(layout.cuts[-1]), name, temporary)
-    graph.set_tile_mapping(_parts(vector, layout.cuts), layout.tiles)
+    graph.set_tile_mapping(between(vector, layout.cuts), layout.tiles)
     return vector
 
 
@@ -49,11 +50,10 @@ class PlacedPlan:
         partials = add_stored_vector(graph, self._lent.results, y.dtype, f"{name}/partials", temporary=True)
         self._lent.add_vertices(graph, step, x, partials)
         runs, cuts, _, sources = self._reduction
-        step = graph.add_compute_set(f"{name}/reduce")
         targets = y.slices(self.rows.cuts[runs], self.rows.cuts[runs + 1])
         wanted = [partials.only(indices) for indices in np.split(sources, cuts[1:-1])]
-        graph.add_vertices(step, reducer, self.rows.tiles[runs], y=targets, partials=wanted, **self._lists)
-        program.add(gf.Execute(step))
+        tiles = self.rows.tiles[runs]
+        program.add(superstep(graph, f"{name}/reduce", reducer, tiles, y=targets, partials=wanted, **self._lists))
 
 
 class _PlacedShare:
@@ -68,15 +68,11 @@ class _PlacedShare:
         self._columns = np.split(packed.columns, packed.column_cuts[1:])[:-1]
 
     def add_vertices(self, graph: gf.Graph, step: gf.ComputeSet, x: gf.Tensor, y: gf.Tensor) -> None:
-        xs, ys = [x.only(columns) for columns in self._columns], _parts(y, self.results.cuts)
+        xs, ys = [x.only(columns) for columns in self._columns], between(y, self.results.cuts)
         graph.add_vertices(step, sparse.spmv, self.results.tiles, x=xs, y=ys, **self._fields)
 
 
-def _parts(tensor: gf.Tensor, cuts: Array) -> Sequence[gf.Tensor]:
-    return tensor.slices(cuts[:-1], cuts[1:])
-
-
 def _add_parts(graph: gf.Graph, array: Array, cuts: Array, tiles: Array, name: str) -> Sequence[gf.Tensor]:
-    parts = _parts(graph.add_constant(array, name), cuts)
+    parts = between(graph.add_constant(array, name), cuts)
     graph.set_tile_mapping(parts, tiles)
     return parts

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from graphflow.host.sparse.packing import Array, Packed, pack
-from graphflow.host.sparse.partitions import Layout, Partition
+from graphflow.host.sparse.packing import Packed, pack
+from graphflow.host.sparse.partitions import Array, Layout, Partition
 
 
 class Share(NamedTuple):
