@@ -2,10 +2,24 @@
 
 Each op is `op(graph, program, *inputs, out=None, name=..., **options)`. It adds its steps to the `Sequence` and returns
 its result, mapped. Inputs may have any mapping. `out` keeps its mapping and may overlap an input.
+
+The families are `pointwise`, `folding`, `moving`, `gemm`, `sparse` and `random`. They share `arguments`, `cuts` and
+`placement`.
 """
 
 from graphflow.host import expressions
-from graphflow.host.elementwise import (
+from graphflow.host.folding.layer_norm import layer_norm, layer_norm_grad
+from graphflow.host.folding.reductions import reduce
+from graphflow.host.folding.softmax import softmax
+from graphflow.host.folding.vectors import dot, norm, normalize
+from graphflow.host.gemm.dense import add_matmul_inputs, matmul
+from graphflow.host.gemm.planning import MatmulPlan, plan_matmul
+from graphflow.host.gemm.remote import RemoteMatrix
+from graphflow.host.gemm.stream_planning import StreamPlan, plan_streamed_matmul
+from graphflow.host.gemm.streamed import add_streamed_inputs, streamed_matmul
+from graphflow.host.moving.indexing import add_table, dynamic_slice, dynamic_update, gather, scatter_add
+from graphflow.host.moving.transposition import transpose
+from graphflow.host.pointwise.elementwise import (
     absolute,
     add,
     bitwise_and,
@@ -56,21 +70,10 @@ from graphflow.host.elementwise import (
     tanh,
     where,
 )
-from graphflow.host.fusing import map
-from graphflow.host.gemm.dense import add_matmul_inputs, matmul
-from graphflow.host.gemm.planning import MatmulPlan, plan_matmul
-from graphflow.host.gemm.remote import RemoteMatrix
-from graphflow.host.gemm.stream_planning import StreamPlan, plan_streamed_matmul
-from graphflow.host.gemm.streamed import add_streamed_inputs, streamed_matmul
-from graphflow.host.indexing import add_table, dynamic_slice, dynamic_update, gather, scatter_add
-from graphflow.host.layer_norm import layer_norm, layer_norm_grad
+from graphflow.host.pointwise.fusing import map
+from graphflow.host.pointwise.scaling import scalar_multiply
 from graphflow.host.random import random_bernoulli, random_integers, random_normal, random_uniform
-from graphflow.host.reductions import reduce
-from graphflow.host.scaling import scalar_multiply
-from graphflow.host.softmax import softmax
 from graphflow.host.sparse.matrix import SparseMatrix, spmv
-from graphflow.host.transposition import transpose
-from graphflow.host.vectors import dot, norm, normalize
 
 __all__ = [
     "MatmulPlan",

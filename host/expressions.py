@@ -1,6 +1,7 @@
 """Elementwise expressions under NumPy's dtype rules, which `host.map` traces and turns into one codelet.
 
 The function given to `host.map` may call `cast`, `relu`, `sigmoid`, `silu` and `gelu` from here, beside NumPy's ufuncs.
+The rest serves `host.pointwise`, and may change between releases.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from graphflow.codelets.dtypes import is_float, is_half, lane_type
 from graphflow.codelets.elementwise import Formula, Step
 from graphflow.codelets.lanewise import Operation
 from graphflow.host.arguments import tensor_dtype
+
+__all__ = ["cast", "gelu", "relu", "sigmoid", "silu"]
 
 _BOOL, _UINT8, _FLOAT16, _FLOAT32 = map(np.dtype, ("bool", "uint8", "float16", "float32"))
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)

@@ -14,9 +14,9 @@ from graphflow.codelets import scaling
 from graphflow.codelets.dtypes import is_float
 from graphflow.host import expressions
 from graphflow.host.arguments import check_op, checked
-from graphflow.host.elementwise import multiply
 from graphflow.host.placement import pieces
-from graphflow.host.rectangles import runs_of
+from graphflow.host.pointwise.elementwise import multiply
+from graphflow.host.pointwise.rectangles import runs_of
 
 #: With more regions a tile than this, each tile's share is passed as one, in the order that it is stored.
 _MOST_REGIONS = 32

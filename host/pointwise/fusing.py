@@ -16,9 +16,9 @@ from graphflow.codelets.dtypes import is_float, lane_type
 from graphflow.codelets.elementwise import Formula, Step
 from graphflow.host import expressions
 from graphflow.host.arguments import check_op, tensor_dtype
-from graphflow.host.broadcasting import add_elementwise
 from graphflow.host.expressions import Expression, Untraceable
 from graphflow.host.placement import spread
+from graphflow.host.pointwise.broadcasting import add_elementwise
 
 Operand = gf.Tensor | float | np.generic
 #: What a function that cannot be traced is tried on, to learn its dtype from more than one of its branches.

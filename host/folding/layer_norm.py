@@ -12,9 +12,9 @@ from graphflow.codelets import layer_norm as kernels
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.reductions import fold_columns
 from graphflow.host.arguments import as_floats, check_op, checked, constant, operand
-from graphflow.host.reductions import fold_axes
-from graphflow.host.rows import Rows
-from graphflow.host.runs import Runs
+from graphflow.host.folding.reductions import fold_axes
+from graphflow.host.folding.rows import Rows
+from graphflow.host.folding.runs import Runs
 
 Triple = tuple[gf.Tensor, gf.Tensor, gf.Tensor]
 Outs = gf.Tensor | Sequence[gf.Tensor | None] | None

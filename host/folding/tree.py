@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 import graphflow as gf
 from graphflow.host.cuts import Ints, cuts_every
+from graphflow.host.folding.runs import Runs
 from graphflow.host.placement import superstep
-from graphflow.host.runs import Runs
 
 #: A tile receives a word or two for each value that it combines, and a further level costs about 300 cycles.
 _FAN_IN = 64

@@ -10,9 +10,9 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
 from graphflow.host.cuts import cuts_every
+from graphflow.host.folding.runs import Runs
+from graphflow.host.folding.tree import Tree
 from graphflow.host.placement import superstep
-from graphflow.host.runs import Runs
-from graphflow.host.tree import Tree
 
 #: A tile with whole rows also holds weights, sums and exchange buffers of a row's length.
 _ROWS_A_TILE_MUST_FIT = 16

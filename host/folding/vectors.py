@@ -12,8 +12,8 @@ import graphflow as gf
 from graphflow.codelets import reductions, vectors
 from graphflow.codelets.dtypes import is_float
 from graphflow.host.arguments import check_op, checked, operand
+from graphflow.host.folding.tree import Tree
 from graphflow.host.placement import pieces, superstep
-from graphflow.host.tree import Tree
 
 _FLOAT64 = np.dtype(np.float64)
 

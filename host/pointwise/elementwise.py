@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.host import expressions
-from graphflow.host.fusing import Operand, traced
+from graphflow.host.pointwise.fusing import Operand, traced
 
 
 class Unary(Protocol):

@@ -14,7 +14,7 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import indexing
 from graphflow.host.cuts import Ints, between, cuts_every, even_cuts, spans, widest
-from graphflow.host.grids import Grid, even_grid, grid_of
+from graphflow.host.moving.grids import Grid, even_grid, grid_of
 from graphflow.host.placement import buffer_bytes, spread, superstep
 
 #: An index travels with its place in the sorted order, and sorting takes a spare word.

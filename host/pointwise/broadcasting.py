@@ -13,7 +13,7 @@ import graphflow as gf
 from graphflow.codelets.elementwise import Access, Formula, elementwise
 from graphflow.host.expressions import Expression
 from graphflow.host.placement import pieces
-from graphflow.host.rectangles import Rectangles, rectangles_of, runs_of
+from graphflow.host.pointwise.rectangles import Rectangles, rectangles_of, runs_of
 
 #: With more rectangles a tile than this, starting their vertices costs more than expanding the operands.
 _MOST_RECTANGLES = 16

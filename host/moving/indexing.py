@@ -14,8 +14,8 @@ import graphflow as gf
 from graphflow.codelets import indexing
 from graphflow.host.arguments import as_bits, check_op, checked, constant, operand
 from graphflow.host.cuts import between, even_cuts
-from graphflow.host.grids import grid_of
-from graphflow.host.lookups import FEW_BLOCKS, read_rows, write_rows
+from graphflow.host.moving.grids import grid_of
+from graphflow.host.moving.lookups import FEW_BLOCKS, read_rows, write_rows
 from graphflow.host.placement import spread, superstep
 
 #: Indices are held as uint32, and so is the number of rows.

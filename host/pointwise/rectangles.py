@@ -13,7 +13,7 @@ import graphflow as gf
 _MOST_RUNS = 1 << 21
 
 
-class Runs(NamedTuple):
+class StoredRuns(NamedTuple):
     """Flat elements `start[i]` up to `stop[i]` of `t.transpose(axes)` are on `tile[i]`."""
 
     axes: list[int]
@@ -30,7 +30,7 @@ class Rectangles(NamedTuple):
     right: NDArray[Any]
 
 
-def runs_of(graph: gf.Graph, t: gf.Tensor) -> Runs | None:
+def runs_of(graph: gf.Graph, t: gf.Tensor) -> StoredRuns | None:
     """The runs of a tensor that is not empty, or None if there are too many to list.
 
     They are in row-major order, unless `t` is stored in another order of the axes, which gives each tile one run.
@@ -45,11 +45,11 @@ def runs_of(graph: gf.Graph, t: gf.Tensor) -> Runs | None:
             tile, start, stop = graph.get_tile_intervals(t.transpose(axes))
             if order == long or (len(np.unique(tile)) == len(tile) and _stored_along(graph, t, order[-1], long[-1])):
                 # A run with no tile is either outside this graph's tiles, or left for the compiler to report.
-                return Runs(axes, np.maximum(tile, 0), start, stop)
+                return StoredRuns(axes, np.maximum(tile, 0), start, stop)
     return None
 
 
-def rectangles_of(runs: Runs, columns: int, band: int) -> Rectangles:
+def rectangles_of(runs: StoredRuns, columns: int, band: int) -> Rectangles:
     """The runs as few rectangles of a matrix with that many columns. None crosses a multiple of `band` rows."""
     # With cuts at its first and last row boundaries, each run is part of one row or else whole rows.
     inner = np.concatenate([-(-runs.start // columns), runs.stop // columns]) * columns

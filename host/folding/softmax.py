@@ -7,11 +7,12 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.softmax import codelets, merge
-from graphflow.host import expressions, fusing
+from graphflow.host import expressions
 from graphflow.host.arguments import as_axes, as_floats, check_op, checked
-from graphflow.host.reductions import reduce
-from graphflow.host.rows import Rows
-from graphflow.host.runs import Runs
+from graphflow.host.folding.reductions import reduce
+from graphflow.host.folding.rows import Rows
+from graphflow.host.folding.runs import Runs
+from graphflow.host.pointwise import fusing
 
 #: Up to this length, an axis that runs across the tiles is fetched whole: its peaks and sums would move as much.
 _SHORT_AXIS = 64

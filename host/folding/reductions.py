@@ -11,9 +11,9 @@ import graphflow as gf
 from graphflow.codelets import reductions
 from graphflow.codelets.dtypes import is_float, loaded
 from graphflow.host.arguments import as_axes, as_tensor, check_op, checked, constant
+from graphflow.host.folding.runs import Runs
+from graphflow.host.folding.tree import Pieces, Tree
 from graphflow.host.placement import spread
-from graphflow.host.runs import Runs
-from graphflow.host.tree import Pieces, Tree
 
 _OPS = ("sum", "prod", "mean", "max", "min", "any", "all", "argmax")
 _INDEX = np.dtype(np.int64)
