@@ -108,10 +108,14 @@ class _Superstep:
         """Local elements are read where they lie unless the step overwrites them; remote ones where they land."""
         owners, tiles = self.placement.owners, self.placement.num_tiles
         tile, region = self._wanted(group, access, access.limited)
-        keys = self.used.keys[access].select(region)
-        on_tile = keys.labelled(tile[keys.label])
+        tile_of = np.zeros(access.regions, np.int64)
+        tile_of[region] = tile
+        keys = self.used.keys[access]
+        # Each footprint is a region of its own, and they come last.
+        keys = keys[int(np.searchsorted(keys.label, len(access.shape))) :]
+        on_tile = keys.labelled(tile_of[keys.label])
         received = self._receive(on_tile.union().minus(owners.held))
-        snapshot = on_tile[stale[region][keys.label]].union()
+        snapshot = on_tile[stale[keys.label]].union()
         local = ByTile.of(totals(snapshot.label, owners.held_within(snapshot), tiles))
         return Staging(access, group.source(0), ByTile.of(received), local, local, _NONE)
 

@@ -42,7 +42,7 @@ class Boxes:
 
     @staticmethod
     def of_runs(space: Ints, offset: Ints, size: Ints, item: Ints, position: Ints) -> Boxes:
-        ones = np.ones((len(size), 1), np.int64)
+        ones = np.broadcast_to(np.int64(1), (len(size), 1))
         return Boxes(size[:, None], space, offset, ones, item, position, ones)
 
     @staticmethod
@@ -71,7 +71,7 @@ class Boxes:
 
     @property
     def size(self) -> Ints:
-        return self.shape.prod(axis=1)
+        return self.shape[:, 0] if self.rank == 1 else self.shape.prod(axis=1)
 
     def reach(self, strides: Ints) -> Ints:
         """How far each box's last point is from its first, under these strides."""
@@ -107,6 +107,8 @@ class Boxes:
         """The same pairs with the fewest axes, and strides that are not negative and descend."""
         if not len(self):
             return Boxes.concatenate([])
+        if self._are_runs():
+            return self
         shape = self.shape.copy()
         back = (self.strides < 0) & (shape > 1)
         sign = np.where(back, -1, shape > 1)
@@ -130,6 +132,8 @@ class Boxes:
 
     def as_sets(self) -> Boxes:
         """Boxes that cover the same points of each space, with order and repeats forgotten."""
+        if self._are_runs():
+            return self
         shape = np.where(self.strides == 0, 1, self.shape)
         return replace(self, shape=shape, steps=self.strides).simplified()
 
@@ -139,6 +143,8 @@ class Boxes:
 
     def intervals(self) -> Intervals:
         """The offsets covered, labelled by item. A broadcast axis counts once; other repeats stay."""
+        if self._are_runs():
+            return Intervals(self.item, self.offset, self.offset + self.shape[:, 0])
         boxes = self.as_sets()
         run = boxes.run_lengths()
         outer = boxes.shape.copy()
@@ -149,6 +155,10 @@ class Boxes:
             rows = rows[parent]
             start = start[parent] + index * boxes.strides[rows, axis]
         return Intervals(boxes.item[rows], start, start + run[rows])
+
+    def _are_runs(self) -> bool:
+        """A scattered footprint is millions of plain runs, which are worth not copying."""
+        return self.rank == 1 and bool((self.strides == 1).all() and (self.steps == 1).all())
 
     def _axes(self, axes: slice) -> Boxes:
         return replace(self, **{name: getattr(self, name)[:, axes] for name in _PER_AXIS})
