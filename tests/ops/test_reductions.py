@@ -70,16 +70,18 @@ def test_reduce_has_numpys_dtypes(dtype):
     check_reductions(*setting(3), values, cases, mode="python", rtol=1e-3)
 
 
-@pytest.mark.parametrize(("op", "dtype", "axis"), [("prod", "i1", 1), ("min", "u8", 0), ("all", "f2", 1)])
-def test_reduce_compiled_for_other_dtypes(op, dtype, axis):
+@pytest.mark.parametrize(
+    ("op", "dtype", "axis"), [("prod", "i1", 1), ("min", "u8", 0), ("max", "f2", 0), ("all", "f2", 1), ("any", "?", 1)]
+)
+def test_the_other_ops_and_dtypes_in_checked_mode(op, dtype, axis):
     values = np.random.default_rng(3).choice([0, 3, -1], (6, 37), p=[0.02, 0.5, 0.48]).astype(dtype)
-    check_reductions(*setting(), values, [(op, axis)], "one tile")
+    check_reductions(*setting(), values, [(op, axis)], "one tile", mode="checked")
 
 
 def test_halves_are_summed_in_float32():
     graph, program = setting()
     mean = host.reduce(graph, program, placed(graph, np.full(10_000, 1000, np.float16)), "mean")
-    assert run(graph, program, mean, mode="python") == 1000
+    assert run(graph, program, mean, mode="checked") == 1000
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
@@ -137,9 +139,16 @@ def test_softmax(shape, axis, mapping):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "mode", "rtol"), [("f4", "checked", 2e-6), ("f2", "python", 1e-3), ("f8", "python", 1e-13)]
+    ("n", "dtype", "mode", "rtol"),
+    [
+        (21, "f4", "checked", 2e-6),
+        (1101, "f4", "checked", 2e-6),
+        (21, "f2", "fast", 1e-3),
+        (1101, "f2", "python", 1e-3),
+        (21, "f8", "checked", 1e-13),
+        (1101, "f8", "python", 1e-13),
+    ],
 )
-@pytest.mark.parametrize("n", [21, 1101])
 def test_softmax_of_masked_rows_in_place(n, dtype, mode, rtol):
     graph, program = setting(40)
     values = normal((5, n), dtype)
@@ -216,7 +225,7 @@ def test_more_rows_on_a_tile_cost_modelled_cycles_and_keep_the_gradient():
 
 
 def test_layer_norm_of_halves():
-    check_layer_norm(*setting(), (9, 37), dtype="f2", centre=3, mode="python", tolerance=1e-3)
+    check_layer_norm(*setting(), (9, 37), dtype="f2", centre=3, tolerance=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(3, 37), (2, 1101)])

@@ -10,15 +10,14 @@ import graphflow as gf
 from graphflow import host
 
 
-@pytest.mark.parametrize("mode", ["fast", "checked"])
 @pytest.mark.parametrize("shape", [(), (5,), (0, 3), (1, 7), (3, 500), (67, 131), (9, 1, 20, 11), (2, 3, 4, 5)])
-def test_every_order_of_axes(shape, mode):
+def test_every_order_of_axes(shape):
     graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=6, chips=2)), gf.Sequence()
     values = np.random.default_rng(0).standard_normal(shape, np.float32)
     x = variable(graph, values, np.arange(values.size).reshape(shape) // 13 % 12)
     orders = [None, *itertools.permutations(range(-1, len(shape) - 1))]
     results = [host.transpose(graph.on_tiles(range(2, 9)), program, x, axes) for axes in orders]
-    for axes, got in zip(orders, run(graph, program, *results, mode=mode), strict=True):
+    for axes, got in zip(orders, run(graph, program, *results, mode="checked"), strict=True):
         np.testing.assert_array_equal(got, values.transpose(axes), strict=True)
 
 

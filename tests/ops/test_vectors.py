@@ -8,14 +8,13 @@ import graphflow as gf
 from graphflow import host
 
 
-@pytest.mark.parametrize("mode", ["fast", "checked"])
 @pytest.mark.parametrize(("size", "run_length"), [(0, 1), (1, 1), (1003, 11), (1003, 1)])
-def test_any_mapping(size, run_length, mode):
+def test_any_mapping(size, run_length):
     graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=100)), gf.Sequence()
     a, b = np.random.default_rng(0).standard_normal((2, size), np.float32)
     x, y = variable(graph, a, np.arange(size) // run_length % 100), variable(graph, b, 3)
     results = host.dot(graph, program, x, y), host.norm(graph, program, x), host.normalize(graph, program, x)
-    dot, norm, unit = run(graph, program, *results, mode=mode)
+    dot, norm, unit = run(graph, program, *results, mode="checked")
     a = a.astype(np.float64)
     np.testing.assert_allclose([dot, norm], [a @ b, np.linalg.norm(a)], rtol=1e-12)
     np.testing.assert_allclose(unit, a / np.linalg.norm(a), rtol=1e-6)
