@@ -65,8 +65,11 @@ def random_gemm(
             c = host.matmul(graph, program, operands[0], operands[1], name="C")
         return Job({"main": program}, {x: lambda x=x: draw(x.shape, x.dtype) for x in operands}, {"c": c}, plan)
 
-    with run_job(build, settings or Settings()) as done:
-        mismatch = _mismatch(drawn[0], drawn[1], done.outputs["c"]) if verify else None
+    try:
+        with run_job(build, settings or Settings()) as done:
+            mismatch = _mismatch(drawn[0], drawn[1], done.outputs["c"]) if verify else None
+    except gf.TileMemoryError as error:
+        raise gf.TileMemoryError(f"{error} Or use --stream.", error.profile) from None
     return GemmResult(done.job.notes, done.profile, done.seconds, done.engine.threads, mismatch)
 
 

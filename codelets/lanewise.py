@@ -85,6 +85,15 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return result
 
 
+def _signed_floor_divide(a: Any, b: Any) -> Any:
+    # The processor traps on the lowest integer divided by -1.
+    return -a if b == -1 else np.floor_divide(a, b)
+
+
+def _signed_remainder(a: Any, b: Any) -> Any:
+    return 0 if b == -1 else np.remainder(a, b)
+
+
 def _sign(v: Any) -> Any:
     return simd.where(v > 0, 1, simd.where(v < 0, -1, abs(v)))
 
@@ -139,6 +148,7 @@ _FLOAT32 = {
     "gelu": Operation(maths.gelu, 8.5),
 }
 _SCALAR = {"sigmoid": _sigmoid, "silu": _silu, "gelu": _gelu, "erf_gelu": _erf_gelu}
+_SIGNED = {"floor_divide": _signed_floor_divide, "remainder": _signed_remainder}
 
 
 def operation(name: str, arity: int, operands: np.dtype, result: np.dtype) -> Operation:
@@ -147,4 +157,5 @@ def operation(name: str, arity: int, operands: np.dtype, result: np.dtype) -> Op
     for table in (_ANY_DTYPE, _FLOATS if is_float(operands) else _INTEGERS, float32):
         if name in table:
             return table[name]
-    return Operation(lane_by_lane(_SCALAR.get(name) or getattr(np, name), arity, lane_type(result)), LIBRARY_CALL)
+    scalar = _SIGNED if operands.kind == "i" else _SCALAR
+    return Operation(lane_by_lane(scalar.get(name) or getattr(np, name), arity, lane_type(result)), LIBRARY_CALL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -54,11 +55,17 @@ def cast_within_kind(values: ArrayLike, dtype: np.dtype, what: str) -> NDArray[A
         array = np.asarray(values)
     except ValueError as error:
         raise GraphError(f"{what} is not a rectangular array: {error}") from None
+    if array.dtype.kind in "fO" and isinstance(values, int | list | tuple):
+        # NumPy has no one type for integers such as 10**30, or for 2**64 - 1 beside 1.
+        exact = np.asarray(values, object)
+        if exact.size and all(type(value) is int for value in exact.flat):
+            with contextlib.suppress(OverflowError):
+                array = exact.astype(np.float64 if is_float(dtype) else np.uint64)
     if array.dtype == dtype or not array.size:
         return array.astype(dtype, copy=False)
     kind = "f" if is_float(array.dtype) else array.dtype.kind
     if kind not in ("biuf" if is_float(dtype) else "biu"):
-        given = f"{array.dtype} values" if kind != "O" else f"a {type(values).__name__}"
+        given = f"{array.dtype} values" if kind != "O" else f"a value of type {type(values).__name__}"
         raise GraphError(f"{what} takes {dtype} values, and got {given}. Convert them first if that is what you mean.")
     if not is_float(dtype) and kind != "b":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

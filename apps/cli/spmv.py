@@ -40,10 +40,10 @@ def spmv(
 
     Each round replaces x by A·x.
     """
-    from graphflow.apps.files import read_vector, write_vector
+    from graphflow.apps.files import cast_values, read_vector, write_vector
     from graphflow.apps.spmv import repeated_spmv
 
-    start = None if vector is None else read_vector(vector)
+    start = None if vector is None else cast_values(read_vector(vector), dtype, vector)
     with loaded(source, output, **machine) as (matrix, read_seconds, settings):
         result = repeated_spmv(
             matrix,

@@ -32,6 +32,8 @@ def run_command(command: click.Command, name: str) -> None:
         sys.exit(130)
     except gf.GraphflowError as error:
         message = str(error)
+    except OSError as error:
+        message = f"{error.filename or 'Output'} cannot be used: {error.strerror or error}."
     except MemoryError:
         message = "This machine ran out of memory. Try a smaller problem."
     click.echo(f"Error: {plain(message)}", err=True)
@@ -108,7 +110,8 @@ def finite_or_null(number: float | None) -> float | None:
 def print_summary(source: str, report: Mapping[str, Any], lines: list[str], profile: gf.Profile, threads: int) -> None:
     """`report` has the keys of `figures`, and `lines` are the command's own results."""
     matrix = report["matrix"]
-    heading = f"{source}: {matrix['rows']:,} × {matrix['cols']:,}, {matrix['nnz']:,} entries"
+    entries = "1 entry" if matrix["nnz"] == 1 else f"{matrix['nnz']:,} entries"
+    heading = f"{source}: {matrix['rows']:,} x {matrix['cols']:,}, {entries}"
     print_report([heading, *lines], report, profile, threads)
 
 

@@ -125,5 +125,8 @@ def _reporting(name: str) -> Iterator[None]:
         raise InputError(
             f"{name} cannot be written: its folder does not exist. Create it, or choose another."
         ) from None
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. The command line ends quietly on this.
+        raise
     except OSError as error:
         raise InputError(f"{name} cannot be written: {error.strerror}. Choose another place.") from error

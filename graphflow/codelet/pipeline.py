@@ -1,5 +1,5 @@
-"""numba's pipeline with two changes: 16-bit floats widen as they are loaded, and an `Input` cannot be written by the
-routes that read-only array types leave open."""
+"""numba's pipeline, changed for codelets: 16-bit floats widen as they are loaded, slice assignment compiles quickly,
+and an `Input` cannot be written by the routes that read-only array types leave open."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
 from numba.core.typed_passes import NopythonTypeInference
+from numba.extending import register_jitable
+from numba.np import arrayobj
 
 from graphflow.codelet.diagnosis import WRITES_INPUT
 from graphflow.codelet.half import Half
@@ -26,6 +28,12 @@ class _WideningTypeVar(typeinfer.TypeVar):
 
     def add_type(self, tp: Any, loc: Any) -> Any:
         return super().add_type(types.float32 if isinstance(tp, Half) else tp, loc)
+
+
+@register_jitable
+def _raise_shape_mismatch(source: Any, destination: Any) -> None:
+    """numba's own version formats the shapes, which makes every `y[:] = x` take seconds to compile."""
+    raise ValueError("an array is assigned to a slice of another shape")
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)
@@ -45,12 +53,13 @@ class RefuseWritesToInputs(FunctionPass):
 
 class CodeletCompiler(CompilerBase):
     def compile_extra(self, function: Any) -> Any:
-        # numba has no hook for this. Its compiler lock is held, so no other thread sees the swap.
-        plain, typeinfer.TypeVar = typeinfer.TypeVar, _WideningTypeVar
+        # numba has no hooks for these. Its compiler lock is held, so no other thread sees the swap.
+        plain = typeinfer.TypeVar, arrayobj.raise_with_shape_context
+        typeinfer.TypeVar, arrayobj.raise_with_shape_context = _WideningTypeVar, _raise_shape_mismatch
         try:
             return super().compile_extra(function)
         finally:
-            typeinfer.TypeVar = plain
+            typeinfer.TypeVar, arrayobj.raise_with_shape_context = plain
 
     def define_pipelines(self) -> list[Any]:
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)

@@ -18,7 +18,8 @@ from graphflow.regions.intervals import Intervals
 def check_mapped(steps: Sequence[Step], uses: Sequence[Uses], placement: Placement) -> None:
     unmapped = placement.owners.unmapped
     for step, used in zip(steps, uses, strict=True):
-        for access, keys in used.keys.items():
+        # An op maps its result like its input, so an unmapped input is the likelier cause.
+        for access, keys in sorted(used.keys.items(), key=lambda pair: not pair[0].reads):
             if shared := _first_shared(keys, unmapped):
                 row, key = shared
                 variable = placement.variables[placement.keys.locate(key)[0]]

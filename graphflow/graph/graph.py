@@ -274,8 +274,9 @@ class Graph:
         return variable
 
     def _add_channel(self, channel: C) -> C:
-        if not isinstance(channel.name, str) or channel.name in self._contents.channels:
-            raise GraphError(f"Each stream and remote buffer needs a name of its own, and {channel.name!r} is not one.")
+        self._name(channel.name, "")
+        if channel.name in self._contents.channels:
+            raise GraphError(f"The graph already has the {self._contents.channels[channel.name]}. Pass another name.")
         self._contents.channels[channel.name] = channel
         return channel
 

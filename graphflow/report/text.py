@@ -77,7 +77,7 @@ def out_of_memory(profile: Profile) -> str:
 
 
 def _duration(seconds: float) -> str:
-    unit, scale = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= s), ("ns", 1e-9))
+    unit, scale = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("us", 1e-6)) if seconds >= s), ("ns", 1e-9))
     return f"{seconds / scale:,.4g} {unit}"
 
 

@@ -46,6 +46,8 @@ def reduce(
     dtype = _result_dtype(op, x.dtype)
     mapped = out is not None
     if out is not None:
+        if op in ("sum", "prod", "mean") and getattr(out, "dtype", None) == loaded(dtype):
+            dtype = loaded(dtype)
         checked("reduce's out", out, shape, dtype)
 
     if not x.size:

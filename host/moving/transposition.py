@@ -10,7 +10,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import transpose as codelets
-from graphflow.host.arguments import as_bits, check_op, checked
+from graphflow.host.arguments import as_bits, as_tensor, check_op, checked
 from graphflow.host.cuts import cuts_every, spans
 from graphflow.host.placement import buffer_bytes, superstep
 
@@ -21,15 +21,14 @@ _GRAIN = 16
 def transpose(
     graph: gf.Graph,
     program: gf.Sequence,
-    x: gf.Tensor,
+    x: gf.Tensor | float,
     axes: Sequence[int] | None = None,
     out: gf.Tensor | None = None,
     name: str = "transpose",
 ) -> gf.Tensor:
     """The values of `x.transpose(axes)` in a variable of their own, stored in row-major order."""
     check_op("transpose", graph, program)
-    if not isinstance(x, gf.Tensor):
-        raise gf.GraphError(f"transpose takes a tensor, not {x!r}.")
+    x = as_tensor(graph, "transpose's x", x)
     view = x.transpose(axes)
     result = (
         graph.add_variable(x.dtype, view.shape, name)

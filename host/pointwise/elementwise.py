@@ -135,13 +135,17 @@ def clip(
     graph: gf.Graph,
     program: gf.Sequence,
     x: Operand,
-    low: Operand,
-    high: Operand,
+    low: Operand | None,
+    high: Operand | None,
     out: gf.Tensor | None = None,
     name: str = "clip",
 ) -> gf.Tensor:
-    """`minimum(maximum(x, low), high)`."""
-    return traced("clip", graph, program, expressions.clip, [x, low, high], out, name)
+    """`minimum(maximum(x, low), high)`. A bound may be None."""
+
+    def clipped(value: Any, *bounds: Any) -> Any:
+        return expressions.clip(value, None if low is None else bounds[0], None if high is None else bounds[-1])
+
+    return traced("clip", graph, program, clipped, [x, *(b for b in (low, high) if b is not None)], out, name)
 
 
 def cast(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import itertools
 from collections.abc import Callable, Sequence
@@ -116,11 +117,18 @@ def _sampled_dtype(function: Callable[..., Any], operands: list[Expression]) -> 
             errors.append(error)
             continue
         results.append(result[()] if isinstance(result, np.ndarray) else result)
+        accepted = values
     if not results:
         raise gf.GraphError(
             f"map could neither trace its function nor call it on numbers: {errors[0]!r}. "
             "It must take one number for each input. If it is right, give the result's dtype with dtype=."
         ) from errors[0]
+    if all(isinstance(result, int | np.integer | np.bool_) for result in results):
+        # The samples may have missed a branch that gives a float, and storing that would truncate it. Compiled, the
+        # function has one type for all its branches. If it does not compile, the engine will say why.
+        with contextlib.suppress(Exception):
+            numbers = [lane_type(v.dtype)(v) if isinstance(v, np.generic) else v for v in accepted]
+            results.append(type(gf.planner(function)(*numbers))())
     # `math` returns Python floats, which take the dtype of the inputs as any Python number does.
     if any(type(result) is float for result in results):
         results += [x for x in operands if isinstance(x.source, gf.Tensor) and is_float(x.dtype)]

@@ -13,7 +13,7 @@ import graphflow as gf
 from graphflow.codelets import scaling
 from graphflow.codelets.dtypes import is_float
 from graphflow.host import expressions
-from graphflow.host.arguments import check_op, checked
+from graphflow.host.arguments import as_tensor, check_op, checked
 from graphflow.host.placement import pieces
 from graphflow.host.pointwise.elementwise import multiply
 from graphflow.host.pointwise.rectangles import runs_of
@@ -32,7 +32,7 @@ _CODELETS = {
 def scalar_multiply(
     graph: gf.Graph,
     program: gf.Sequence,
-    x: gf.Tensor,
+    x: gf.Tensor | float,
     scale: gf.Tensor | float,
     tolerance: float = 1e-6,
     out: gf.Tensor | None = None,
@@ -44,7 +44,8 @@ def scalar_multiply(
     fast path, `half(x * half(s))`. Otherwise it takes the slow one, `half(float(x) * s)`.
     """
     check_op("scalar_multiply", graph, program)
-    if not isinstance(x, gf.Tensor) or x.dtype == bool:
+    x = as_tensor(graph, "scalar_multiply's x", x)
+    if x.dtype == bool:
         raise gf.GraphError(f"scalar_multiply takes a tensor of numbers, not {x!r}.")
     if not isinstance(tolerance, numbers.Real) or not tolerance >= 0:
         raise gf.GraphError(f"scalar_multiply's tolerance must be a number from 0 up, not {tolerance!r}.")

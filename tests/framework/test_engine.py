@@ -33,6 +33,16 @@ def test_write_broadcasts_and_casts_through_any_view():
     assert engine.read(gf.concat([x, y[:, None]], axis=1)).tolist() == [[2, 1, 0, 4], [2, 2, 2, 6]]
 
 
+def test_large_python_integers_are_written_exactly():
+    graph = gf.Graph()
+    x, y = graph.add_variable(np.uint64, 2), graph.add_variable(np.float64, ())
+    engine = gf.Engine(graph, gf.Sequence())
+    engine.write(x, [2**64 - 1, 1])
+    engine.write(y, 10**30)
+    assert (engine.read(x).tolist(), engine.read(y)) == ([2**64 - 1, 1], 1e30)
+    assert engine.profile().summary().isascii()
+
+
 def test_the_engine_takes_a_snapshot():
     graph, start = gf.Graph(), np.int32([1, 2])
     constant, x = graph.add_constant(start), ints(graph, start)

@@ -115,7 +115,7 @@ def test_bad_arguments():
         ((x, 2, -1), "tolerance"),
         ((x, 2, np.nan), "tolerance"),
         ((x, 2, 0, x[:1]), "out must be"),
-        ((2, x), "takes a tensor"),
+        ((True, x), "takes a tensor"),
     ]:
         with pytest.raises(gf.GraphError, match=message):
             host.scalar_multiply(graph, program, *arguments)
