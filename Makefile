@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench clean
 
 demo: .venv/.base
-	$(BIN)/graphflow spmv poisson3d:64 --rounds 200 --normalize --verify
+	$(BIN)/graphflow spmv random:100000:10 --rounds 100 --normalize --verify
 
 test: lint
 	$(BIN)/pytest -q -n auto

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from harness import THREADS, heading, interleaved, row, table
+from harness import THREADS, heading, interleaved, row, table, variable_of
 
 import graphflow as gf
 from graphflow import host
@@ -23,10 +23,7 @@ POOL = ThreadPoolExecutor(THREADS)
 
 def engine_for(op: Callable[..., gf.Tensor], *arrays: np.ndarray) -> tuple[gf.Engine, np.ndarray]:
     graph, program = gf.Graph(), gf.Sequence()
-    tensors = [graph.add_variable(array.dtype, array.shape) for array in arrays]
-    for tensor, array in zip(tensors, arrays, strict=True):
-        graph.map_linearly(tensor)
-        graph.set_initial_value(tensor, array)
+    tensors = [variable_of(graph, array) for array in arrays]
     result = op(graph, program, *tensors)
     engine = gf.Engine(graph, program, threads=THREADS)
     engine.run()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from harness import THREADS, heading, interleaved, row, table
+from harness import THREADS, heading, interleaved, row, table, variable_of
 
 import graphflow as gf
 from graphflow import host
@@ -18,10 +18,8 @@ RNG = np.random.default_rng(0)
 def held(graph: gf.Graph, values: Any, axis: int | None = None) -> gf.Tensor:
     """A variable of the values: a table for indexing along `axis`, or else mapped linearly."""
     if axis is None:
-        t = graph.add_variable(values.dtype, values.shape)
-        graph.map_linearly(t)
-    else:
-        t = host.add_table(graph, values.dtype, values.shape, axis)
+        return variable_of(graph, values)
+    t = host.add_table(graph, values.dtype, values.shape, axis)
     graph.set_initial_value(t, values)
     return t
 

@@ -27,10 +27,7 @@ def recycle_allocations() -> None:
 
 def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays: Sequence[Any], least: str) -> None:
     graph, program = gf.Graph(), gf.Sequence()
-    inputs = [graph.add_variable(array.dtype, array.shape) for array in arrays]
-    for tensor, array in zip(inputs, arrays, strict=True):
-        graph.map_linearly(tensor)
-        graph.set_initial_value(tensor, array)
+    inputs = [harness.variable_of(graph, array) for array in arrays]
     results = op(graph, program, *inputs)
     theirs = [torch.from_numpy(array) for array in arrays]
     with gf.Engine(graph, program, threads=harness.THREADS) as engine:

@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import cpuinfo
+import numpy as np
+
+import graphflow as gf
 
 MATRICES = Path(__file__).resolve().parents[2] / "shared" / "matrices"
 THREADS = len(os.sched_getaffinity(0))
@@ -30,6 +33,14 @@ def shared_matrix(name: str) -> Path:
         print(f"Skipped: this benchmark needs the SuiteSparse matrix {path}.")
         sys.exit(0)
     return path
+
+
+def variable_of(graph: gf.Graph, values: np.ndarray) -> gf.Tensor:
+    """A linearly mapped variable that starts with these values."""
+    tensor = graph.add_variable(values.dtype, values.shape)
+    graph.map_linearly(tensor)
+    graph.set_initial_value(tensor, values)
+    return tensor
 
 
 def interleaved(contenders: Mapping[str, Callable[[], object]], repeats: int = 15) -> dict[str, float]:

@@ -16,6 +16,8 @@ from graphflow.host.placement import superstep
 
 #: A tile's share of a block is a multiple of this many elements.
 _GRAIN = 16
+#: An input is rearranged first if the tiles would fetch more regions of it than this, and stay under this full.
+_MOST_REGIONS, _FULLEST = 500_000, 0.85
 
 
 class Blocks:
@@ -43,6 +45,26 @@ class Blocks:
 
     def add_c(self, dtype: np.dtype, name: str, *, temporary: bool = False) -> gf.Tensor:
         return self._add((self.g, self.m, self.n), self.tiles, dtype, name, temporary)
+
+    def arranged(self, program: gf.Sequence, a: gf.Tensor, b: gf.Tensor, name: str) -> list[gf.Tensor]:
+        """The inputs of a large product in block layout, copied there if they are not, and if there is room.
+
+        Otherwise every tile fetches every row of its blocks as a region of its own. That costs the model about the
+        same, but takes seconds to compile.
+        """
+        plan, inputs = self.plan, [a, b]
+        g, m, k, _ = plan.block
+        room = int(_FULLEST * plan.target.bytes_per_tile) - plan.tile_bytes
+        firsts = a[self.g[0], self.m[0], self.k[0]], b[self.g[0], self.k[0], self.n[0]]
+        sides = (m, self.tiles[0, 0, :, 0], self.add_a), (k, self.tiles[0, :, 0, 0], self.add_b)
+        for side, (rows, users, add) in enumerate(sides):
+            share = plan.serial * -(-firsts[side].size // len(users)) * plan.dtype.itemsize
+            many = len(users) > 1 and plan.tiles * plan.serial * g * rows > _MOST_REGIONS
+            if many and share <= room and not np.isin(self.graph.split_by_tile(firsts[side])[0], users).all():
+                copy = add(f"{name}/{'ab'[side]}", temporary=True)
+                program.add(gf.Copy(inputs[side], copy))
+                inputs[side], room = copy, room - share
+        return inputs
 
     def blocks_of(self, c: gf.Tensor) -> list[gf.Tensor]:
         return [c[index] for index in product(self.g, self.m, self.n)]

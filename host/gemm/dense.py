@@ -68,7 +68,7 @@ def matmul(
     if not g * m * n:
         return graph.add_variable(dtype, shapes.result, name) if out is None else out
     c = blocks.add_c(dtype, name) if out is None else out.reshape(g, m, n)
-    a, b = shapes.as_batches(a, b)
+    a, b = blocks.arranged(program, *shapes.as_batches(a, b), name)
 
     if len(blocks.k) == 1:
         program.add(blocks.multiply(a, b, [block[None] for block in blocks.blocks_of(c)], name, bias=bias))

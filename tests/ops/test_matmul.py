@@ -11,6 +11,7 @@ from support.small import run, variable
 
 import graphflow as gf
 from graphflow import host
+from graphflow.host.gemm import blocks
 
 
 def numbers(rng, shape, dtype=np.float32):
@@ -93,6 +94,23 @@ def test_plans_fit_and_agree_with_the_model(dtype, m, k, n, target):
     assert 0.9 * plan.tile_bytes < profile.memory_per_tile.max() <= plan.tile_bytes
     assert plan is host.plan_matmul(graph.target, dtype, (m, k), (k, n))
     assert f"{plan.tiles:,} of" in str(plan)
+
+
+@pytest.mark.parametrize("allocate", [False, True])
+def test_large_inputs_are_rearranged_unless_they_are_laid_out(allocate, monkeypatch):
+    monkeypatch.setattr(blocks, "_MOST_REGIONS", 0)
+    rng = np.random.default_rng(4)
+    x, y = numbers(rng, (40, 50)), numbers(rng, (50, 60))
+    graph, program = gf.Graph(), gf.Sequence()
+    plan = host.plan_matmul(graph.target, np.float32, x.shape, y.shape, splits=(3, 2, 2), serial=2)
+    a, b = scattered(graph, rng, x), scattered(graph, rng, y)
+    if allocate:
+        a, b = host.add_matmul_inputs(graph, np.float32, x.shape, y.shape, plan=plan)
+        graph.set_initial_value(a, x)
+        graph.set_initial_value(b, y)
+    c = host.matmul(graph, program, a, b, plan=plan)
+    np.testing.assert_array_equal(run(graph, program, c), x @ y)
+    assert gf.estimate(graph, program).summary().count("Copy") == (0 if allocate else 2)
 
 
 def test_the_plan_is_near_the_best_split():
