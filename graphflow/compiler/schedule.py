@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphflow.codelet.definition import Codelet
-from graphflow.codelet.fields import Signature
 from graphflow.graph.storage import Variable
 from graphflow.graph.streams import Channel
-from graphflow.regions.arrays import Array, Ints, Mask
+from graphflow.graph.vertices import Vertices
+from graphflow.regions.arrays import Ints, Mask
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.keys import KeySpace
@@ -67,19 +66,10 @@ class Access:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
-    """The vertices of a compute set that share a codelet and a signature, in the order they were added."""
+class Group(Vertices):
+    """Vertices with their tensor fields resolved."""
 
-    codelet: Codelet
-    signature: Signature
-    tile: Ints
-    number: Ints
-    call: Ints
-    sources: tuple[SourceLine, ...]
     fields: dict[str, Access]
-    state: dict[str, Array]
-    #: The shape of each vertex's scratch.
-    scratch: dict[str, Ints]
 
     def __len__(self) -> int:
         return len(self.tile)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ from graphflow.graph.programs import Abort, Copy, PrintTensor
 from graphflow.graph.storage import Variable
 from graphflow.graph.streams import RemoteRow
 from graphflow.graph.tensor import Tensor, view_of
-from graphflow.graph.vertices import ComputeSet, Connection, Vertices
+from graphflow.graph.vertices import ComputeSet, ConnectedVertices, Connection, Vertices
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import ints
 from graphflow.regions.boxes import Boxes
@@ -86,13 +87,12 @@ def _name(end: object) -> str:
     return str(end.buffer if isinstance(end, RemoteRow) else end)
 
 
-def _group(vertices: Vertices) -> Group:
+def _group(vertices: ConnectedVertices) -> Group:
     fields = {
         field.name: _access(f"field {field.name!r}", vertices.connections[field.name], field.reads, field.writes)
         for field in vertices.codelet._tensors
     }
-    kept = ("codelet", "signature", "tile", "number", "call", "sources", "state", "scratch")
-    return Group(**{name: getattr(vertices, name) for name in kept}, fields=fields)
+    return Group(**{kept.name: getattr(vertices, kept.name) for kept in dataclasses.fields(Vertices)}, fields=fields)
 
 
 def _access(name: str, connection: Connection, reads: bool, writes: bool) -> Access:

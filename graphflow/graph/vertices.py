@@ -41,7 +41,7 @@ class Connection:
 
 @dataclass(frozen=True, eq=False)
 class Vertices:
-    """The vertices of a compute set that share a codelet and the dtype and rank of each field."""
+    """The vertices of a compute set that share a codelet and a signature, in the order added, less their tensors."""
 
     codelet: Codelet
     signature: Signature
@@ -51,9 +51,14 @@ class Vertices:
     #: Each vertex was added at `sources[call]`.
     call: Ints
     sources: tuple[SourceLine, ...]
-    connections: dict[str, Connection]
     state: dict[str, Array]
+    #: The shape of each vertex's scratch.
     scratch: dict[str, Ints]
+
+
+@dataclass(frozen=True, eq=False)
+class ConnectedVertices(Vertices):
+    connections: dict[str, Connection]
 
 
 class _Call(NamedTuple):
@@ -81,16 +86,16 @@ class ComputeSet:
         self._calls.setdefault((codelet, signature), []).append(_Call(tiles, self._size, source, columns))
         self._size += len(tiles)
 
-    def _groups(self) -> list[Vertices]:
+    def _groups(self) -> list[ConnectedVertices]:
         return [_group(codelet, signature, calls) for (codelet, signature), calls in self._calls.items()]
 
 
-def _group(codelet: Codelet, signature: Signature, calls: list[_Call]) -> Vertices:
+def _group(codelet: Codelet, signature: Signature, calls: list[_Call]) -> ConnectedVertices:
     counts = ints([len(call.tiles) for call in calls])
     call = np.repeat(np.arange(len(calls)), counts)
     number = (ints([call.first_number for call in calls]) - starts_of(counts)[:-1])[call] + np.arange(len(call))
     tile = _joined([call.tiles for call in calls], np.dtype(np.int64))
-    group = Vertices(codelet, signature, tile, number, call, tuple(call.source for call in calls), {}, {}, {})
+    group = ConnectedVertices(codelet, signature, tile, number, call, tuple(call.source for call in calls), {}, {}, {})
     for place, (field, (dtype, ndim)) in enumerate(zip(codelet._connected, signature, strict=True)):
         columns = [call.columns[place] for call in calls]
         if field.kind is Kind.STATE:

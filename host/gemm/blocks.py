@@ -11,11 +11,9 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import matmul
 from graphflow.codelets.dtypes import loaded
-from graphflow.host.gemm.planning import Array, MatmulPlan
+from graphflow.host.gemm.planning import SHARE_GRAIN, Array, MatmulPlan
 from graphflow.host.placement import superstep
 
-#: A tile's share of a block is a multiple of this many elements.
-_GRAIN = 16
 #: An input is rearranged first if the tiles would fetch more regions of it than this, and stay under this full.
 _MOST_REGIONS, _FULLEST = 500_000, 0.85
 
@@ -165,4 +163,4 @@ def _shape(index: Sequence[slice]) -> tuple[int, ...]:
 
 def _shares(size: int | Array, tiles: int) -> Array:
     """Where each tile's share of a block starts, and where the last ends."""
-    return np.minimum(-(-size // _GRAIN) * np.arange(tiles + 1) // tiles * _GRAIN, size)
+    return np.minimum(-(-size // SHARE_GRAIN) * np.arange(tiles + 1) // tiles * SHARE_GRAIN, size)

@@ -25,6 +25,8 @@ Array = NDArray[Any]
 _MARGIN = 1.1
 #: Sizes that fill the matrix unit, and two of the host's vectors.
 _GRAIN = 16
+#: A tile's share of a block is a multiple of this many elements.
+SHARE_GRAIN = 16
 _HOST_CACHE_BYTES = 32 * 1024
 #: Tile cycles to start a supervisor, and bytes of state for a vertex and for each part that it adds up.
 _SUPERVISOR, _VERTEX_BYTES, _PART_BYTES = 11, 48, 8
@@ -192,9 +194,9 @@ class _Priced:
         item, sum_item = dtype.itemsize, loaded(dtype).itemsize
         a, b, c = g * m * k * item, g * k * n * item, g * m * n
         summed = (on_k > 1) | (steps > 1) | bool(copies)
-        share = np.minimum(np.ceil(c / on_k / _GRAIN) * _GRAIN, c)
+        share = np.minimum(np.ceil(c / on_k / SHARE_GRAIN) * SHARE_GRAIN, c)
 
-        held = np.ceil(a / on_n) + np.ceil(b / on_m) + 2 * _GRAIN * item
+        held = np.ceil(a / on_n) + np.ceil(b / on_m) + 2 * SHARE_GRAIN * item
         state = _VERTEX_BYTES * (steps + 1 + 3 * copies) + _PART_BYTES * on_k
         self.resident = max(copies, 1) * steps * held + share * item + state
         self.buffers, self.sums = a * (on_n > 1) + b * (on_m > 1) + n * item, c * sum_item * summed

@@ -14,6 +14,7 @@ from graphflow.host.arguments import check_op
 from graphflow.host.gemm.blocks import Blocks
 from graphflow.host.gemm.remote import RemoteMatrix
 from graphflow.host.gemm.stream_planning import plan_streamed_matmul
+from graphflow.host.placement import superstep
 
 
 def add_streamed_inputs(
@@ -82,15 +83,12 @@ class _Stream:
         step, c_row, rows = counters[0], counters[1], counters[2:]
         self.reset = gf.Copy(zeros, counters[:2])
 
-        def on_first_tile(codelet: gf.Codelet, **fields: object) -> gf.Program:
-            compute_set = graph.add_compute_set(codelet.name)
-            graph.add_vertex(compute_set, codelet, 0, **fields)
-            return gf.Execute(compute_set)
-
         def words(tensor: gf.Tensor, remote: RemoteMatrix) -> gf.Tensor:
             return tensor.view(remote.buffer.dtype)
 
-        advance = on_first_tile(matmul.next_blocks, step=step, rows=rows, depth=self.depth, width=b.grid[1])
+        advance = superstep(
+            graph, "next_blocks", matmul.next_blocks, [0], step=step, rows=[rows], depth=self.depth, width=b.grid[1]
+        )
         sides = [(blocks.add_a(f"a{side}", transposed=True), blocks.add_b(f"b{side}")) for side in range(1 + overlap)]
         self.fetch = [
             gf.Sequence(advance, gf.Copy(a.buffer[rows[0]], words(x, a)), gf.Copy(b.buffer[rows[1]], words(y, b)))
@@ -103,7 +101,7 @@ class _Stream:
         self.store = gf.Sequence(
             blocks.add_up(sums, result, "reduce"),
             gf.Copy(words(result, c), c.buffer[c_row]),
-            on_first_tile(matmul.count, counter=c_row),
+            superstep(graph, "count", matmul.count, [0], counter=c_row),
         )
 
     def program(self) -> gf.Program:
