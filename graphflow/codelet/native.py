@@ -128,6 +128,8 @@ class _Builder:
 
         # Symbols from different processes meet in one namespace, so each name carries the digest.
         function.__qualname__ = f"{function.__name__}_{self.digest.hex}_{len(self.dispatchers)}"
+        # Loading from the cache imports the function's module by name, and a user's script may have no such name.
+        function.__module__ = function.__globals__["__name__"] = __name__
         dispatcher = numba.njit(
             function,
             nogil=True,

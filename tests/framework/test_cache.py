@@ -73,6 +73,17 @@ def test_a_codelet_with_no_source_file():
         assert value_of(scope["fill"]) == number
 
 
+def test_a_codelet_whose_module_cannot_be_imported_loads_from_the_cache(monkeypatch, caplog):
+    scope = {"gf": gf, "__name__": "loaded_by_path"}
+    exec("def seven():\n    return 7\n@gf.codelet\ndef fill(y: gf.Output):\n    y[0] = seven()", scope)
+    value_of(scope["fill"])
+    monkeypatch.setattr(native, "_loaded", {})
+    caplog.clear()
+    with caplog.at_level("DEBUG", "graphflow"):
+        assert value_of(scope["fill"]) == 7
+    assert "loaded fill" in caplog.text
+
+
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:2000] + b"\0" * 99 + b[2099:]]
 )
