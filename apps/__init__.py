@@ -5,6 +5,7 @@ from typing import Any
 
 # Loaded on first use, so that `graphflow --help` does not wait for SciPy.
 _HOMES = {
+    "Estimated": "running",
     "Settings": "running",
     "SpmvResult": "spmv",
     "repeated_spmv": "spmv",
@@ -18,6 +19,7 @@ _HOMES = {
 
 __all__ = [
     "BfsResult",
+    "Estimated",
     "GemmResult",
     "MstResult",
     "Settings",

@@ -25,6 +25,20 @@ class Settings:
     mode: Literal["fast", "checked", "python"] = "fast"
     #: Told the stage in hand, and the fraction of it that is done if that is known.
     progress: Callable[[str, float | None], None] = lambda stage, fraction: None
+    #: A file for the profile, which is written even if the job does not fit.
+    profile: str | None = None
+    #: Stops before anything is allocated or run, by raising `Estimated`.
+    estimate: bool = False
+
+
+class Estimated(Exception):
+    """Ends an application whose settings ask only for an estimate, because it has no results to return."""
+
+    def __init__(self, profile: gf.Profile, seconds: dict[str, float]) -> None:
+        super().__init__(profile, seconds)
+        self.profile, self.seconds = profile, seconds
+        #: What is known of the problem, for the command's report.
+        self.facts: dict[str, Any] = {}
 
 
 class Job(NamedTuple):
@@ -64,11 +78,18 @@ def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Ou
         job = build(graph)
     with stage("compile"):
         try:
-            engine = gf.Engine(graph, job.programs, settings.mode, settings.threads)
+            if settings.estimate:
+                profile = gf.estimate(graph, job.programs, runs={"main": 1})
+            else:
+                engine = gf.Engine(graph, job.programs, settings.mode, settings.threads)
         except gf.TileMemoryError as error:
+            save_profile(error.profile, settings)
             settings.progress("size the target", None)
             facts = str(error).rpartition("\n")[0]
             raise gf.TileMemoryError(f"{facts}\n{_remedy(build, error.profile)}", error.profile) from None
+    if settings.estimate:
+        save_profile(profile, settings)
+        raise Estimated(profile, seconds | {"run": 0.0})
     with engine:
         with stage("write"):
             for place, source in job.inputs.items():
@@ -83,7 +104,15 @@ def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Ou
             outputs = {
                 name: engine.read(x) if isinstance(x, gf.Tensor) else x.read(engine) for name, x in job.outputs.items()
             }
-        yield Outcome(job, engine, outputs, engine.profile(), seconds)
+        profile = engine.profile()
+        save_profile(profile, settings)
+        yield Outcome(job, engine, outputs, profile, seconds)
+
+
+def save_profile(profile: gf.Profile, settings: Settings) -> None:
+    if settings.profile is not None:
+        settings.progress("write the profile", None)
+        profile.save(settings.profile)
 
 
 def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> str:

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 import graphflow as gf
 from graphflow.codelets.least import least, least_plainly
 
+__graphflow_helpers__ = True
+
 Ints = NDArray[np.int64]
 Reducer = Literal["tuned", "plain"]
 #: About as much as a tile receives in the time that a further level of a reduction would take.

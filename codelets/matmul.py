@@ -19,22 +19,25 @@ ROWS = 6
 _FIXED_LANES = 16
 _SUM_LANES = 32
 
-#: The matrix unit holds this many output columns of weights, and loading them takes this many tile cycles: 512 bytes
-#: at 16 a cycle, and as long again to fill and drain its pipeline (assumed).
-_UNIT_COLUMNS, _WEIGHT_LOAD = 16, 64
+#: The matrix unit's weights are this many rows of a, of this many bytes each.
+UNIT_ROWS, UNIT_ROW_BYTES = 16, 32
+#: Tile cycles to load them: 512 bytes at 16 a cycle, and as long again to fill and drain the unit's pipeline.
+_WEIGHT_LOAD = 64
 
 
 def product_cycles(g: Any, m: Any, k: Any, n: Any, dtype: np.dtype, target: gf.Target) -> Any:
-    """Worker cycles for a block, or for arrays of candidates: the matrix unit with either operand as its weights, or
-    the vector unit, whichever is quickest."""
-    tile_cycles = VECTOR * np.ceil(m * k * n * dtype.itemsize / target.vector_bytes)
-    if dtype.kind not in "iu" and dtype.itemsize <= 4:
-        rate = target.float16_matrix_flops_per_cycle if dtype.itemsize == 2 else target.float32_matrix_flops_per_cycle
-        depth = 32 // dtype.itemsize
-        for held, streamed in ((n, m), (m, n)):
-            passes = np.ceil(k / depth) * np.ceil(held / _UNIT_COLUMNS)
-            tile_cycles = np.minimum(tile_cycles, passes * (_WEIGHT_LOAD + streamed * 2 * depth * _UNIT_COLUMNS / rate))
-    return START + np.ceil(g * tile_cycles / target.workers)
+    """Worker cycles for a block, or for arrays of candidates, on the vector unit or the matrix unit if that is quicker.
+
+    The matrix unit works in passes. Each loads weights from a and starts the workers, which share the columns of b.
+    """
+    cycles = START + VECTOR * np.ceil(g * m * k * n * dtype.itemsize / target.vector_bytes / target.workers)
+    if dtype.kind in "iu" or dtype.itemsize > 4:
+        return cycles
+    rate = target.float16_matrix_flops_per_cycle if dtype.itemsize == 2 else target.float32_matrix_flops_per_cycle
+    depth = UNIT_ROW_BYTES // dtype.itemsize
+    passes = np.maximum(1, g * np.ceil(k / depth) * np.ceil(m / UNIT_ROWS))
+    streaming = np.ceil(n / target.workers) * 2 * depth * UNIT_ROWS / rate
+    return np.minimum(cycles, np.ceil(passes * (START + _WEIGHT_LOAD / target.workers + streaming)))
 
 
 def sum_cycles(parts: Any, nbytes: Any, target: gf.Target) -> Any:

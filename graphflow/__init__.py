@@ -21,6 +21,7 @@ from graphflow.errors import (
     GraphError,
     GraphflowError,
     MappingError,
+    ProfileError,
     RaceError,
     TileMemoryError,
 )
@@ -42,7 +43,19 @@ from graphflow.graph.programs import (
 from graphflow.graph.streams import InputStream, OutputStream, RemoteBuffer
 from graphflow.graph.tensor import Footprint, Tensor, concat, shared
 from graphflow.graph.vertices import ComputeSet
-from graphflow.report.profile import Cycles, Profile
+from graphflow.output import check_output, open_output
+from graphflow.report.profile import Profile
+from graphflow.report.records import (
+    Allocation,
+    CodeletRecord,
+    Cycles,
+    FieldRecord,
+    Finding,
+    HostTime,
+    ProgramNode,
+    StepRecord,
+    TileCycles,
+)
 from graphflow.target import Target
 
 __version__ = "0.1.0"
@@ -50,17 +63,22 @@ __version__ = "0.1.0"
 __all__ = [
     "Abort",
     "Aborted",
+    "Allocation",
     "Codelet",
     "CodeletError",
+    "CodeletRecord",
     "ComputeSet",
     "Copy",
     "Cycles",
     "Engine",
     "Execute",
+    "FieldRecord",
+    "Finding",
     "Footprint",
     "Graph",
     "GraphError",
     "GraphflowError",
+    "HostTime",
     "If",
     "InOut",
     "Input",
@@ -71,7 +89,9 @@ __all__ = [
     "Overlap",
     "PrintTensor",
     "Profile",
+    "ProfileError",
     "Program",
+    "ProgramNode",
     "RaceError",
     "RemoteBuffer",
     "Repeat",
@@ -79,14 +99,18 @@ __all__ = [
     "RepeatWhileTrue",
     "Scratch",
     "Sequence",
+    "StepRecord",
     "Switch",
     "Target",
     "Tensor",
+    "TileCycles",
     "TileMemoryError",
     "Worker",
+    "check_output",
     "codelet",
     "concat",
     "estimate",
+    "open_output",
     "planner",
     "shared",
     "simd",

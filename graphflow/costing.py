@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from numbers import Integral
 
 from graphflow.compiler import compile_schedule
-from graphflow.compiler.schedule import ComputeStep
 from graphflow.errors import GraphError, TileMemoryError
 from graphflow.graph.graph import Graph
 from graphflow.graph.programs import Program
 from graphflow.model.cycles import step_costs
 from graphflow.model.memory import tile_memory
 from graphflow.model.projection import ASSUMED_CYCLES, project
-from graphflow.report.profile import Cycles, Profile, StepRecord
+from graphflow.report.building import ProfileBuilder, Usage
+from graphflow.report.profile import Profile
 from graphflow.report.text import out_of_memory
 
 Programs = Program | Mapping[str, Program]
 
 
-def estimate(graph: Graph, program: Programs) -> Profile:
+def estimate(graph: Graph, program: Programs, *, runs: Mapping[str, int] | None = None) -> Profile:
     """The profile of one run of `program` (of each, if there are several), without allocating or running anything.
 
-    Where the course of the run depends on data, the summary says what was assumed.
+    `runs` says instead how often each named program runs. Where the course of a run depends on data, the profile's
+    `assumptions` say what was assumed.
     """
-    return Costing(graph, program).estimate()
+    return Costing(graph, program).estimate(runs)
 
 
 class Costing:
@@ -37,30 +39,24 @@ class Costing:
             )
         self.schedule = compile_schedule(graph._contents, programs)
         self.costs = step_costs(self.schedule)
-        self.memory = tile_memory(self.schedule)
-        if self.memory.per_tile.max() > self.schedule.target.bytes_per_tile:
+        memory = tile_memory(self.schedule)
+        self._builder = ProfileBuilder(self.schedule, self.costs, memory)
+        if memory.per_tile.max() > self.schedule.target.bytes_per_tile:
             profile = self.estimate()
             raise TileMemoryError(out_of_memory(profile), profile)
 
-    def estimate(self) -> Profile:
+    def estimate(self, runs: Mapping[str, int] | None = None) -> Profile:
         control = self.schedule.control
-        counts, hidden, assumptions = project(control, self.costs, control.roots.values())
+        runs = dict.fromkeys(control.roots, 1) if runs is None else runs
+        if not isinstance(runs, Mapping) or not all(
+            name in control.roots and isinstance(count, Integral) and count >= 0 for name, count in runs.items()
+        ):
+            raise GraphError(f"runs takes a count for some of the programs {list(control.roots)}, not {runs!r}.")
+        runs = {name: int(runs.get(name, 0)) for name in control.roots}
+        counts, visits, hidden, assumptions = project(control, self.costs, runs)
         if any(count and cost.vertices for count, cost in zip(counts, self.costs, strict=True)):
             assumptions += (ASSUMED_CYCLES,)
-        return self.profile(counts, [0] * len(counts), hidden, assumptions)
+        return self.profile(Usage(counts, runs, visits, hidden, assumptions=assumptions))
 
-    def profile(
-        self, counts: Sequence[int], returned: Sequence[int], hidden: int, assumptions: tuple[str, ...] = ()
-    ) -> Profile:
-        """`returned` is what the codelets' return values added to each step's compute cycles."""
-        records = []
-        for step, cost, runs, extra in zip(self.schedule.steps, self.costs, counts, returned, strict=True):
-            host = cost.host_in + cost.host_out
-            cycles = Cycles(
-                runs * cost.compute + extra, runs * cost.copy, runs * cost.exchange, runs * cost.sync, runs * host
-            )
-            codelets = [group.codelet for group in step.groups] if isinstance(step, ComputeStep) else []
-            unestimated = tuple(c.name for c in codelets if c._cycles is None and not c._returns_cycles)
-            moved = runs * cost.exchanged_bytes, runs * cost.host_bytes
-            records.append(StepRecord(step.name, step.source, runs, cycles, *moved, unestimated))
-        return Profile(self.schedule.target, records, hidden, self.memory, assumptions)
+    def profile(self, usage: Usage) -> Profile:
+        return Profile(self._builder.build(usage))

@@ -15,16 +15,19 @@ from numpy.typing import ArrayLike
 from graphflow.compiler.schedule import TransferStep
 from graphflow.costing import Costing, Programs
 from graphflow.dtypes import fitted
-from graphflow.errors import GraphError
+from graphflow.errors import GraphError, TileMemoryError
 from graphflow.graph.graph import Graph
 from graphflow.graph.streams import Channel, RemoteBuffer, RemoteRow
 from graphflow.graph.strided import View
 from graphflow.graph.tensor import Tensor, view_of
 from graphflow.graph.views import Views
+from graphflow.metering import Meter
 from graphflow.model.projection import project
 from graphflow.model.vertices import MULTI_VERTEX_CYCLES
 from graphflow.regions.arrays import Array, ints
 from graphflow.report.profile import Profile
+from graphflow.report.recording import Recorder
+from graphflow.report.records import HostTime
 
 if TYPE_CHECKING:
     from graphflow.runtime.channels import HostChannel
@@ -64,12 +67,21 @@ class Engine:
             raise GraphError("check_finite=True needs mode='checked'.")
         if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
             raise GraphError(f"threads must be a positive integer, or None for every core, not {threads!r}.")
-        self._costing = Costing(graph, program)
+        started, recorder = time.perf_counter(), Recorder.from_environment()
+        try:
+            self._costing = Costing(graph, program)
+        except TileMemoryError as error:
+            if recorder:
+                recorder.save(error.profile)
+            raise
         self._owner = graph._contents.owner
         self._lock, self._process, self._running = threading.RLock(), os.getpid(), False
         self._streams: dict[str, list[Channel]] = {}
-        self._last_profile: Profile | None = None
-        self._runtime: _Runtime | None = self._start(graph, mode, threads, check_finite)
+        runtime = self._start(graph, mode, threads, check_finite)
+        self._runtime: _Runtime | None = runtime
+        host_time = HostTime(time.perf_counter() - started, 0.0, self._threads, mode)
+        self._meter = Meter(self._costing, runtime.executor, host_time)
+        self._record = recorder.save_at_end(self, self._meter.profile) if recorder else lambda: None
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +115,7 @@ class Engine:
             on_pause = self._reporter(name, runtime.executor, progress) if progress else lambda: None
             try:
                 self._running = True
-                runtime.executor.run(name, on_pause)
+                self._meter.run(name, on_pause)
             finally:
                 self._running = False
 
@@ -145,20 +157,16 @@ class Engine:
     def profile(self) -> Profile:
         """The modelled cost of everything run so far. It is still there after `close`."""
         with self._locked():
-            if self._runtime is None:
-                assert self._last_profile is not None
-                return self._last_profile
-            executor = self._runtime.executor
-            return self._costing.profile(executor.runs, executor.returned, executor.hidden)
+            return self._meter.profile()
 
     def close(self) -> None:
         """Frees the engine's memory and threads."""
         with self._locked():
             self._refuse_in_run("close")
             if self._runtime is not None:
-                self._last_profile = self.profile()
-                self._runtime.executor.close()
+                self._meter.close()
                 self._runtime = None
+                self._record()
 
     def _start(self, graph: Graph, mode: Mode, threads: int | None, check_finite: bool) -> _Runtime:
         # Imported here because they bring in numba, which building a graph and estimating it do not need.
@@ -222,7 +230,7 @@ class Engine:
 
     def _reporter(self, name: str, executor: Executor, progress: Callable[[float | None], None]) -> Callable[[], None]:
         control = self._costing.schedule.control
-        expected = project(control, self._costing.costs, [control.roots[name]])
+        expected = project(control, self._costing.costs, {name: 1})
         before, last = sum(executor.runs), time.monotonic()
 
         def report() -> None:

@@ -43,5 +43,9 @@ class CodeletError(GraphflowError):
     """A codelet could not be defined or compiled, or it failed while running."""
 
 
+class ProfileError(GraphflowError):
+    """A profile cannot be saved or loaded as asked, or has no such step or tile."""
+
+
 class Aborted(GraphflowError):
     """The program reached an `Abort`."""

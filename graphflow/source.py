@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import sys
+from contextvars import ContextVar
 from pathlib import PurePath
 from typing import NamedTuple
+
+#: The prefix of the innermost open `Graph.scope`, for programs, which belong to no graph.
+open_scope = ContextVar("open_scope", default="")
 
 
 class SourceLine(NamedTuple):
@@ -16,11 +20,15 @@ class SourceLine(NamedTuple):
 
 
 def caller() -> SourceLine:
-    """The innermost line on the stack that is not graphflow's own. Its applications count as users."""
+    """The innermost line on the stack that is not graphflow's own. Its applications count as users.
+
+    A module of helpers can pass the blame to its callers by setting `__graphflow_helpers__ = True`.
+    """
     frame = sys._getframe(1)
     while frame.f_back is not None:
         module = frame.f_globals.get("__name__") or ""
-        if not module.startswith("graphflow.") or module.startswith("graphflow.apps."):
+        own = module.startswith("graphflow.") and not module.startswith("graphflow.apps.")
+        if not own and not frame.f_globals.get("__graphflow_helpers__"):
             break
         frame = frame.f_back
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)

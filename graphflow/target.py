@@ -32,6 +32,8 @@ class Target:
     #: For one tile, in each direction.
     exchange_bytes_per_cycle: float = 4
     exchange_latency_cycles: int = 96
+    #: Neighbouring tiles pool what they can receive.
+    tiles_per_bus: int = 2
     copy_bytes_per_cycle: float = 8
     launch_cycles: int = 82
     sync_cycles: int = 117
@@ -68,6 +70,7 @@ class Target:
             "clock_hz": 1.6e9,
             "float16_matrix_flops_per_cycle": 64,
             "float32_matrix_flops_per_cycle": 16,
+            "tiles_per_bus": 1,
             "chip_sync_cycles": 572,
             "chip_link_bytes_per_second": 128e9,
         }

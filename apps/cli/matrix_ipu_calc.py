@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from graphflow.apps.cli import terminal
-from graphflow.apps.cli.options import choice, loaded
+from graphflow.apps.cli.options import choice, loaded, profile_option
 
 _TIMINGS = {
     "copy": ["write"],
@@ -34,7 +34,8 @@ _log = logging.getLogger("graphflow")
 @click.option("--model", is_flag=True, help="Run on the model. That is always so.")
 @click.option("-d", "--debug", is_flag=True, help="Run in checked mode.")
 @click.option("-v", "--verbose", is_flag=True, help="Log each stage to standard error.")
-def matrix_ipu_calc(source: str, experiment: str, rounds: int, **config: Any) -> None:
+@profile_option
+def matrix_ipu_calc(source: str, experiment: str, rounds: int, profile: str | None, **config: Any) -> None:
     """Run an experiment on a matrix, and print its timings as one JSON object.
 
     The timings are microseconds on the host, except ipu_report, which is modelled seconds.
@@ -44,7 +45,7 @@ def matrix_ipu_calc(source: str, experiment: str, rounds: int, **config: Any) ->
     if config["verbose"]:
         logging.basicConfig(format="%(message)s")
         _log.setLevel(logging.DEBUG)
-    with loaded(source) as (matrix, _, settings):
+    with loaded(source, profile=profile) as (matrix, _, settings):
         settings = replace(settings, mode="checked" if config["debug"] else "fast")
         if config["verbose"]:
             settings = replace(settings, progress=lambda stage, _: _log.info("Stage: %s", stage))

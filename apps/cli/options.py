@@ -5,15 +5,17 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
 import click
 
 import graphflow as gf
-from graphflow.apps.cli.terminal import progress_bar
-from graphflow.apps.running import Settings
+from graphflow.apps.cli.terminal import print_estimate, progress_bar, sizes
+from graphflow.apps.running import Estimated, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
+_NEED_A_RUN = "verify", "output", "save"
 POSITIVE = click.IntRange(min=1)
 
 MATRIX_HELP = """
@@ -26,6 +28,21 @@ def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
+def _profile_file(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    if name is not None:
+        from graphflow.apps.files import check_writable
+
+        if PurePath(name).suffix.lower() not in gf.Profile.SUFFIXES:
+            raise click.BadParameter("the file's name must end in .json, .html or .txt.")
+        check_writable(name)
+    return name
+
+
+profile_option = click.option(
+    "--profile", metavar="FILE", callback=_profile_file, help="Write the profile: .json, .html or .txt."
+)
+
+
 def target_options(command: F) -> F:
     """Adds `as_json`, and the options that `running` takes."""
     decorators = [
@@ -34,6 +51,8 @@ def target_options(command: F) -> F:
         click.option("--chips", type=POSITIVE, metavar="N", help="Chips.  [default: 1]"),
         click.option("--bytes-per-tile", type=POSITIVE, metavar="N", help="Memory of each tile."),
         click.option("--threads", type=POSITIVE, metavar="N", help="Host threads.  [default: every core]"),
+        profile_option,
+        click.option("--estimate", is_flag=True, help="Work out the profile without allocating or running anything."),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."),
     ]
     for decorator in reversed(decorators):
@@ -54,12 +73,21 @@ def running(
     chips: int | None = None,
     bytes_per_tile: int | None = None,
     threads: int | None = None,
+    profile: str | None = None,
+    estimate: bool = False,
 ) -> Iterator[Settings]:
-    """The settings that the options ask for. Progress is shown inside the `with` block."""
+    """The settings that the options ask for. Progress is shown inside the `with` block, and an estimate ends there."""
+    given = click.get_current_context().params
+    if estimate and (needless := [name for name in _NEED_A_RUN if given.get(name)]):
+        raise click.UsageError(f"--estimate runs nothing, so it cannot be used with --{needless[0]}.")
     overrides = {"tiles_per_chip": tiles, "chips": chips, "bytes_per_tile": bytes_per_tile}
     machine = getattr(gf.Target, target)(**{name: value for name, value in overrides.items() if value is not None})
-    with progress_bar() as progress:
-        yield Settings(machine, threads, progress=progress)
+    try:
+        with progress_bar() as progress:
+            yield Settings(machine, threads, progress=progress, profile=profile, estimate=estimate)
+    except Estimated as estimated:
+        print_estimate(estimated, given.get("as_json", False))
+        click.get_current_context().exit()
 
 
 class Loaded(NamedTuple):
@@ -79,4 +107,9 @@ def loaded(source: str, output: str | None = None, **machine: Any) -> Iterator[L
         settings.progress("read", None)
         started = time.perf_counter()
         matrix = read_matrix(source)
-        yield Loaded(matrix, time.perf_counter() - started, settings)
+        read_seconds = time.perf_counter() - started
+        try:
+            yield Loaded(matrix, read_seconds, settings)
+        except Estimated as estimated:
+            estimated.seconds["read"], estimated.facts["matrix"] = read_seconds, sizes(matrix)
+            raise

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 import graphflow as gf
+from graphflow.apps.running import Estimated
 
 #: Work that takes less than this shows no progress bar.
 _QUIET_SECONDS = 0.5
@@ -77,24 +78,28 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
 
 def figures(matrix: Any, read_seconds: float, seconds: Mapping[str, float], profile: gf.Profile) -> dict[str, Any]:
     """The JSON keys of the commands that take a matrix."""
-    sizes = {"rows": int(matrix.shape[0]), "cols": int(matrix.shape[1]), "nnz": int(matrix.nnz)}
-    return {"matrix": sizes} | costs(read_seconds, seconds, profile)
+    return {"matrix": sizes(matrix)} | costs(read_seconds, seconds, profile)
+
+
+def sizes(matrix: Any) -> dict[str, int]:
+    return {"rows": int(matrix.shape[0]), "cols": int(matrix.shape[1]), "nnz": int(matrix.nnz)}
 
 
 def costs(read_seconds: float, seconds: Mapping[str, float], profile: gf.Profile) -> dict[str, Any]:
     """The JSON keys that every command has. `seconds` is measured on the host; `model` is modelled."""
-    target = profile.target
+    stages = {stage: seconds[stage] for stage in ("build", "compile", "run")}
+    return {"seconds": {"read": read_seconds} | stages, "model": modelled(profile)}
+
+
+def modelled(profile: gf.Profile) -> dict[str, Any]:
     return {
-        "seconds": {"read": read_seconds} | {stage: seconds[stage] for stage in ("build", "compile", "run")},
-        "model": {
-            "target": target.name,
-            "chips": target.chips,
-            "tiles": target.num_tiles,
-            "cycles": profile.cycles.total,
-            "seconds": profile.seconds,
-            "exchanged_bytes": profile.exchanged_bytes,
-            "max_tile_bytes": int(profile.memory_per_tile.max()),
-        },
+        "target": profile.target.name,
+        "chips": profile.target.chips,
+        "tiles": profile.target.num_tiles,
+        "cycles": profile.cycles.total,
+        "seconds": profile.seconds,
+        "exchanged_bytes": profile.exchanged_bytes,
+        "max_tile_bytes": int(profile.memory_per_tile.max()),
     }
 
 
@@ -118,10 +123,19 @@ def print_summary(source: str, report: Mapping[str, Any], lines: list[str], prof
 def print_report(lines: list[str], report: Mapping[str, Any], profile: gf.Profile, threads: int) -> None:
     """`report` has the keys of `costs`."""
     times = ", ".join(f"{stage} {seconds:.3g} s" for stage, seconds in report["seconds"].items())
-    text = [
-        *lines,
-        f"Measured on this host, with {threads} thread{'s' * (threads > 1)}: {times}",
-        profile.summary(),
-    ]
+    measured = f"Measured on this host, with {threads} thread{'s' * (threads > 1)}: {times}"
+    show("\n".join([*lines, measured, profile.summary()]))
+
+
+def print_estimate(estimated: Estimated, as_json: bool) -> None:
+    profile, seconds = estimated.profile, estimated.seconds
+    if as_json:
+        report = costs(seconds.get("read", 0.0), seconds, profile)
+        print_json(estimated.facts | report | {"estimate": True, "assumptions": profile.assumptions})
+    else:
+        show(profile.summary())
+
+
+def show(text: str, end: str = "\n") -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    click.echo(plain("\n".join(text)).encode(encoding, "replace").decode(encoding))
+    click.echo(plain(text).encode(encoding, "replace").decode(encoding) + end, nl=False)

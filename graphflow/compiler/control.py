@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from graphflow.compiler.schedule import Block, Branch, Control, Loop, Node, Parallel, Run, While
@@ -57,25 +58,27 @@ class _Lowering:
                 return self.lowered[compute_set]
             case programs.Copy() | programs.PrintTensor() | programs.Abort(_when=None):
                 return self._run(program)
+        return self._add(replace(self._compound(program, children), source=program._source))
+
+    def _compound(self, program: Program, children: tuple[int, ...]) -> Node:
+        match program:
             case programs.Abort(_when=Tensor() as when):
-                return self._add(
-                    Branch((self._run(Test(program, when)), self._add(Block(())), self._run(program)), (0,))
-                )
+                return Branch((self._run(Test(program, when)), self._add(Block(())), self._run(program)), (0,))
             case programs.Repeat(_count=Tensor() as count):
-                return self._add(Loop((self._run(Test(program, count)), *children), None))
+                return Loop((self._run(Test(program, count)), *children), None)
             case programs.Repeat(_count=int() as rounds):
-                return self._add(Loop((self._add(Block(())), *children), rounds))
+                return Loop((self._add(Block(())), *children), rounds)
             case programs.While():
                 body, before = children
                 head = self._add(Block((before, self._run(Test(program, program._predicate)))))
-                return self._add(While((head, body), program._goes_on_if))
+                return While((head, body), program._goes_on_if)
             case programs.If():
-                return self._add(Branch((self._run(Test(program, program._predicate)), *children), (0,)))
+                return Branch((self._run(Test(program, program._predicate)), *children), (0,))
             case programs.Switch():
-                return self._add(Branch((self._run(Test(program, program._control)), *children), program._values))
+                return Branch((self._run(Test(program, program._control)), *children), program._values)
             case programs.Overlap():
-                return self._add(Parallel(children, program._source))
-        return self._add(Block(children))
+                return Parallel(children)
+        return Block(children)
 
     def _run(self, leaf: Leaf) -> int:
         self.leaves.append(leaf)

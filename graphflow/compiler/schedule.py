@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +89,7 @@ class Step:
     name: str
     source: SourceLine
     accesses: tuple[Access, ...]
+    scope: str = field(default="", kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.name} at {self.source}"
@@ -147,6 +148,7 @@ class AbortStep(Step):
 @dataclass(frozen=True)
 class Node:
     children: tuple[int, ...]
+    source: SourceLine | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -183,8 +185,6 @@ class Branch(Node):
 @dataclass(frozen=True)
 class Parallel(Node):
     """An `Overlap` of its children."""
-
-    source: SourceLine
 
 
 @dataclass(frozen=True)
@@ -229,9 +229,6 @@ class ByTile(NamedTuple):
     def of(dense: Ints) -> ByTile:
         tile = np.flatnonzero(dense)
         return ByTile(tile, dense[tile])
-
-    def on(self, tile: int) -> int:
-        return int(self.amount[self.tile == tile].sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ from graphflow.regions.intervals import Intervals
 
 
 def resolve_steps(leaves: Sequence[Leaf], owner: object, variables: Sequence[Variable]) -> tuple[Step, ...]:
-    steps = tuple(_step(leaf, owner) for leaf in leaves)
+    steps = tuple(dataclasses.replace(_step(leaf, owner), scope=_scope(leaf)) for leaf in leaves)
     constant = np.array([variable.constant for variable in variables], bool)
     for step in steps:
         for access in step.accesses:
@@ -78,6 +78,12 @@ def _step(leaf: Leaf, owner: object) -> Step:
     if isinstance(row, Tensor):
         return TransferStep(name, source, (data, whole("row", row)), channel, inward, None)
     return TransferStep(name, source, (data,), channel, inward, row)
+
+
+def _scope(leaf: Leaf) -> str:
+    if isinstance(leaf, ComputeSet):
+        return leaf.name.rpartition("/")[0]
+    return (leaf.program if isinstance(leaf, Test) else leaf)._scope.rstrip("/")
 
 
 def _name(end: object) -> str:

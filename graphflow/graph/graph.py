@@ -29,7 +29,7 @@ from graphflow.regions.arrays import Array, Ints, ints, run_starts, starts_of
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.owners import UNMAPPED
-from graphflow.source import caller
+from graphflow.source import caller, open_scope
 from graphflow.target import Target
 
 if TYPE_CHECKING:
@@ -242,9 +242,11 @@ class Graph:
         outer = contents.prefix, contents.all_temporary
         contents.prefix += f"{name}/" if name else ""
         contents.all_temporary |= bool(temporary)
+        opened = open_scope.set(contents.prefix)
         try:
             yield
         finally:
+            open_scope.reset(opened)
             contents.prefix, contents.all_temporary = outer
 
     def to_networkx(self) -> networkx.DiGraph:

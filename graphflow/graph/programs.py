@@ -11,14 +11,14 @@ from graphflow.errors import GraphError
 from graphflow.graph.streams import Channel, InputStream, OutputStream, RemoteBuffer, RemoteRow
 from graphflow.graph.tensor import Tensor, view_of
 from graphflow.graph.vertices import ComputeSet
-from graphflow.source import caller
+from graphflow.source import caller, open_scope
 
 
 class Program:
     """The base of every program. One that is used in several places is compiled once."""
 
     def __init__(self, *children: Program) -> None:
-        self._source = caller()
+        self._source, self._scope = caller(), open_scope.get()
         self._children = [self._checked(child) for child in children]
 
     def _checked(self, child: object) -> Program:

@@ -5,13 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from graphflow.compiler.schedule import ByTile, ComputeStep, CopyStep, Schedule, Step, TestStep, Traffic, TransferStep
 from graphflow.model.exchange import exchange_cost
-from graphflow.model.vertices import VertexCycles, tile_cycles, vertex_cycles
+from graphflow.model.tile_values import TileValues
+from graphflow.model.vertices import VertexCycles, busy_cycles, tile_cycles, vertex_cycles
+from graphflow.regions.arrays import Ints
 from graphflow.target import Target
+
+
+class TileCosts(NamedTuple):
+    """Each tile's cycles in a superstep, and its bytes."""
+
+    compute: TileValues
+    copy: TileValues
+    exchange: TileValues
+    sent: TileValues
+    received: TileValues
+    #: For each group of vertices, the cycles in which one of its workers issues.
+    busy: tuple[TileValues, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +41,12 @@ class StepCost:
     host_out: int = 0
     exchanged_bytes: int = 0
     host_bytes: int = 0
+    #: The bytes that pass between chips, and the cycles that they add.
+    crossing_bytes: int = 0
+    crossing_cycles: int = 0
+    #: The cycles that do not shrink with the work: sync, launch and the latency of each exchange.
+    overhead: int = 0
+    tiles: TileCosts | None = None
     #: Kept for a step whose codelets return cycles, because the executor has to add those up.
     vertices: VertexCycles | None = None
 
@@ -35,15 +56,18 @@ class StepCost:
 
 
 def step_costs(schedule: Schedule) -> tuple[StepCost, ...]:
-    return tuple(_cost(step, traffic, schedule) for step, traffic in zip(schedule.steps, schedule.traffic, strict=True))
+    known: dict[TileValues, TileValues] = {}
+    return tuple(
+        _cost(step, traffic, schedule, known) for step, traffic in zip(schedule.steps, schedule.traffic, strict=True)
+    )
 
 
-def _cost(step: Step, traffic: Traffic, schedule: Schedule) -> StepCost:
+def _cost(step: Step, traffic: Traffic, schedule: Schedule, known: dict[TileValues, TileValues]) -> StepCost:
     target, owners = schedule.target, schedule.placement.owners
     if isinstance(step, TestStep):
         # Every tile has to learn the value before any can go on.
-        sync = target.sync_cycles if target.chips == 1 else target.chip_sync_cycles
-        return StepCost(sync=sync + target.exchange_latency_cycles)
+        sync = (target.sync_cycles if target.chips == 1 else target.chip_sync_cycles) + target.exchange_latency_cycles
+        return StepCost(sync=sync, overhead=sync)
     if isinstance(step, TransferStep):
         nbytes = step.channel.size * step.channel.dtype.itemsize
         cycles = _transfer_cycles(nbytes, traffic.transferred, target)
@@ -51,30 +75,47 @@ def _cost(step: Step, traffic: Traffic, schedule: Schedule) -> StepCost:
     if not isinstance(step, ComputeStep | CopyStep):
         return StepCost()
 
-    moves = [traffic.received, *[traffic.written_back] * bool(len(traffic.written_back))]
-    exchanges = [exchange_cost(moved, owners, target) for moved in moves]
+    def shared(*parts: Ints) -> TileValues:
+        values = TileValues.of(np.sum(parts, axis=0))
+        return known.setdefault(values, values)
+
+    exchanges = [exchange_cost(traffic.received, owners, target, from_owners=True)]
+    if len(traffic.written_back):
+        exchanges.append(exchange_cost(traffic.written_back, owners, target, from_owners=False))
     copy_in = _copy_cycles((staging.copied_in for staging in traffic.staging), target)
     copy_out = _copy_cycles((staging.copied_out for staging in traffic.staging), target)
-    compute, kept = 0, None
+    compute, busy, launch, kept = np.zeros(target.num_tiles, np.int64), [], 0, None
     if isinstance(step, ComputeStep):
-        vertices = vertex_cycles(step, target)
-        compute = target.launch_cycles + int(tile_cycles(vertices, target).max())
+        vertices, launch = vertex_cycles(step, target), target.launch_cycles
+        compute, busy = tile_cycles(vertices, target), busy_cycles(step, vertices, target)
         kept = vertices if step.returns_cycles else None
+    sync = sum(exchange.sync for exchange in exchanges)
     return StepCost(
-        compute=compute,
-        copy=copy_in + copy_out,
+        compute=launch + int(compute.max()),
+        copy=int(copy_in.max()) + int(copy_out.max()),
         exchange=sum(exchange.cycles for exchange in exchanges),
-        sync=sum(exchange.sync for exchange in exchanges),
-        exchanged_bytes=sum(int(moved.size.sum()) for moved in moves),
+        sync=sync,
+        exchanged_bytes=int(traffic.received.size.sum() + traffic.written_back.size.sum()),
+        crossing_bytes=sum(exchange.crossing_bytes for exchange in exchanges),
+        crossing_cycles=sum(exchange.crossing_cycles for exchange in exchanges),
+        overhead=sync + launch + target.exchange_latency_cycles * sum(exchange.cycles > 0 for exchange in exchanges),
+        tiles=TileCosts(
+            compute=shared(compute),
+            copy=shared(copy_in, copy_out),
+            exchange=shared(*(exchange.busy for exchange in exchanges)),
+            sent=shared(*(exchange.sent for exchange in exchanges)),
+            received=shared(*(exchange.received for exchange in exchanges)),
+            busy=tuple(map(shared, busy)),
+        ),
         vertices=kept,
     )
 
 
-def _copy_cycles(copies: Iterable[ByTile], target: Target) -> int:
+def _copy_cycles(copies: Iterable[ByTile], target: Target) -> Ints:
     copied = np.zeros(target.num_tiles, np.int64)
     for tile, amount in copies:
         copied[tile] += amount
-    return math.ceil(int(copied.max()) / target.copy_bytes_per_cycle)
+    return np.ceil(copied / target.copy_bytes_per_cycle).astype(np.int64)
 
 
 def _transfer_cycles(nbytes: int, by_tile: ByTile, target: Target) -> int:

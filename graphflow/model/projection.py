@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphflow.compiler.schedule import Branch, Control, Loop, Node, Parallel, Run, While
@@ -15,6 +15,8 @@ ASSUMED_CYCLES = "codelets return no further cycles"
 
 class Projection(NamedTuple):
     counts: list[int]
+    #: By node, how often it enters each child.
+    visits: list[list[int]]
     #: Host-link cycles that an Overlap hides.
     hidden: int
     #: What had to be assumed about the course of the run.
@@ -30,7 +32,8 @@ class _Clock(NamedTuple):
     elapsed: int = 0
 
 
-def project(control: Control, costs: Sequence[StepCost], roots: Iterable[int]) -> Projection:
+def project(control: Control, costs: Sequence[StepCost], runs: Mapping[str, int]) -> Projection:
+    """`runs` says how often each program runs."""
     clocks: list[_Clock] = []
     repeats: list[list[int]] = []
     for node in control.nodes:
@@ -45,9 +48,10 @@ def project(control: Control, costs: Sequence[StepCost], roots: Iterable[int]) -
         clocks.append(clock)
 
     visits, counts, hidden = [0] * len(control.nodes), [0] * len(costs), 0
-    for root in roots:
-        visits[root] += 1
-        hidden += sum(clocks[root][:3]) - clocks[root].elapsed
+    for name, count in runs.items():
+        root = control.roots[name]
+        visits[root] += count
+        hidden += count * (sum(clocks[root][:3]) - clocks[root].elapsed)
     assumptions = set()
     for index, node in reversed(list(enumerate(control.nodes))):
         for child, repeat in zip(node.children, repeats[index], strict=True):
@@ -58,7 +62,8 @@ def project(control: Control, costs: Sequence[StepCost], roots: Iterable[int]) -
             assumptions.add(ASSUMED_BRANCHES)
         elif visits[index] and (isinstance(node, While) or (isinstance(node, Loop) and node.count is None)):
             assumptions.add(ASSUMED_LOOPS)
-    return Projection(counts, hidden, tuple(sorted(assumptions)))
+    entries = [[visit * repeat for repeat in own] for visit, own in zip(visits, repeats, strict=True)]
+    return Projection(counts, entries, hidden, tuple(sorted(assumptions)))
 
 
 def _repeats(node: Node, children: list[_Clock]) -> list[int]:

@@ -92,6 +92,14 @@ def tile_cycles(vertices: VertexCycles, target: Target) -> Ints:
     return total
 
 
+def busy_cycles(step: ComputeStep, vertices: VertexCycles, target: Target) -> list[Ints]:
+    """For each group, the cycles in which one of its workers issues on each tile. A multi-vertex counts as keeping
+    all its workers busy."""
+    by_number = np.empty_like(vertices.cycles)
+    by_number[vertices.number] = vertices.cycles * np.where(vertices.multi, target.workers, 1)
+    return [totals(group.tile, by_number[group.number], target.num_tiles) for group in step.groups]
+
+
 def _group_cycles(group: Group, target: Target) -> Ints:
     codelet = group.codelet
     if codelet._cycles is None:

@@ -2,85 +2,128 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
+from graphflow.report.findings import memory_remedy
 from graphflow.report.profile import Profile
+from graphflow.report.records import Cycles, Finding
 
-_STEPS_SHOWN, _HOLDINGS_SHOWN = 8, 6
+_STEPS_SHOWN, _FINDINGS_SHOWN, _HOLDINGS_SHOWN = 8, 3, 6
 
 
 def summary(profile: Profile) -> str:
-    target, total, memory = profile.target, profile.cycles.total, profile.memory_per_tile
-    chips = f"{target.chips} chip{'s' * (target.chips > 1)}"
-    lines = [
-        f"Modelled on {_printable(target.name)}: {chips}, {target.num_tiles:,} tiles, {target.clock_hz / 1e9:g} GHz",
-        f"  time       {_duration(profile.seconds)} ({total:,} cycles)",
-    ]
-    width = len(f"{total:,}")
-    lines += [f"    {k:<9}{n:>{width},}  {n / total:6.1%}" for k, n in asdict(profile.cycles).items() if n]
-    lines += [
-        f"  exchanged  {profile.exchanged_bytes:,} bytes",
-        *[f"  host link  {profile.host_bytes:,} bytes; Overlap hid {profile._hidden:,} cycles"]
-        * (profile.host_bytes > 0),
-        f"  memory     {memory.max():,} of {target.bytes_per_tile:,} bytes on the fullest tile ({memory.argmax()}); "
-        f"tiles in use: {int((memory > target.reserved_bytes).sum()):,}",
-    ]
-    steps = sorted((step for step in profile._steps if step.cycles.total), key=lambda step: -step.cycles.total)
+    steps = sorted((step for step in profile.steps if step.cycles.total), key=lambda step: -step.cycles.total)
+    lines = _totals(profile)
     if steps:
-        rows = [("cycles", "runs", "step", "")]
-        rows += [
-            (f"{s.cycles.total:,}", f"{s.runs:,}", _printable(s.name), _printable(str(s.source)))
-            for s in steps[:_STEPS_SHOWN]
-        ]
-        a, b, c = (max(len(row[column]) for row in rows) for column in range(3))
-        lines += [
-            f"  {cycles:>{a}}  {runs:>{b}}  {name:<{c}}  {source}".rstrip() for cycles, runs, name, source in rows
-        ]
+        rows = [(f"{s.cycles.total:,}", f"{s.runs:,}", s.name, str(s.source)) for s in steps[:_STEPS_SHOWN]]
+        lines += table([("cycles", "runs", "step", ""), *rows], ">><<")
     if len(steps) > _STEPS_SHOWN:
         lines.append(f"  and {len(steps) - _STEPS_SHOWN:,} cheaper steps")
-    if unestimated := sorted({name for step in steps for name in step.unestimated}):
-        lines.append(f"The default estimate stands in for codelets with no cycles=: {', '.join(unestimated)}.")
-    if profile._assumptions:
-        lines.append(f"Estimated without running, assuming that {'; '.join(profile._assumptions)}.")
-    return "\n".join(lines)
+    findings = [finding for finding in profile.findings if finding.kind != "no estimate"]
+    lines += _findings(findings[:_FINDINGS_SHOWN])
+    if len(findings) > _FINDINGS_SHOWN:
+        lines.append(f"  and {len(findings) - _FINDINGS_SHOWN:,} more")
+    if guessed := sorted({c.name for step in steps for c in step.codelets if not c.has_estimate}):
+        lines.append(f"The default estimate stands in for codelets with no cycles=: {', '.join(guessed)}.")
+    return text_of([*lines, *_assumptions(profile)])
+
+
+def report(profile: Profile) -> str:
+    lines = [*_totals(profile), *_assumptions(profile)]
+    if host := profile.measured:
+        lines.append(
+            f"Measured on the host, in {host.mode} mode with {host.threads} thread{'s' * (host.threads > 1)}: "
+            f"compile {duration(host.compile_seconds)}, run {duration(host.run_seconds)}"
+        )
+    lines += ["", *(_findings(profile.findings) or ["No findings."])]
+
+    def parts(cycles: Cycles) -> list[str]:
+        return [f"{n:,}" for n in (cycles.total, *asdict(cycles).values())]
+
+    heads = ["cycles", *asdict(Cycles())]
+    steps = sorted(profile.steps, key=lambda step: -step.cycles.total)
+    rows = [[*parts(s.cycles), f"{s.runs:,}", f"{s.exchanged_bytes:,}", s.name, str(s.source)] for s in steps]
+    lines += [
+        "",
+        "Steps, in modelled cycles",
+        *table([[*heads, "runs", "exchanged", "step", ""], *rows], ">" * 8 + "<<"),
+    ]
+    if codelets := sorted(profile.cycles_by_codelet().items(), key=lambda item: -item[1].total):
+        rows = [[*parts(cycles)[:-1], name] for name, cycles in codelets]
+        lines += ["", "Codelets, in modelled cycles", *table([[*heads[:-1], "codelet"], *rows], ">" * 5 + "<")]
+    tile = int(profile.memory_per_tile.argmax())
+    return text_of([*lines, "", f"Bytes on tile {tile:,} at its peak", *_holdings(profile, tile, 4 * _HOLDINGS_SHOWN)])
 
 
 def out_of_memory(profile: Profile) -> str:
     """The message of a `TileMemoryError`."""
     target, memory = profile.target, profile.memory_per_tile
-    tile, limit = int(memory.argmax()), target.bytes_per_tile
-    holdings = profile._memory.at_peak(tile)
-    rows = [
-        (size, _printable(str(held)), _printable(str(held.source or ""))) for size, held in holdings[:_HOLDINGS_SHOWN]
-    ]
-    if rest := holdings[_HOLDINGS_SHOWN:]:
-        rows.append((sum(size for size, _ in rest), "everything else", ""))
-    digits, width = len(f"{memory.max():,}"), max(len(what) for _, what, _ in rows)
-    over = int((memory > limit).sum())
-    lines = [
-        f"tile {tile} needs {memory[tile]:,} bytes and has {limit:,} "
-        f"({over:,} of {target.num_tiles:,} tiles {'is' if over == 1 else 'are'} over).",
-        *(f"  {size:>{digits},}  {what:<{width}}  {source}".rstrip() for size, what, source in rows),
-    ]
-    room = limit - target.reserved_bytes
-    if room <= 0:
-        return "\n".join([*lines, f"Raise bytes_per_tile: code and stacks alone take {target.reserved_bytes:,}."])
-    largest = next(held for _, held in holdings if held.kind != "code and stacks")
-    if largest.kind in ("variable", "constant", "temporary"):
-        remedy = f"Spread {largest.name} over more tiles"
-    else:
-        remedy = "Spread this tile's vertices over more tiles, or map their data where they run"
-    chips = -(-int((memory - target.reserved_bytes).sum()) // (room * target.tiles_per_chip))
-    if chips > target.chips:
-        remedy += f". Even spread evenly, this needs Target.{_printable(target.name)}(chips={chips})"
-    return "\n".join([*lines, remedy + "."])
+    tile, over = int(memory.argmax()), int((memory > target.bytes_per_tile).sum())
+    heading = (
+        f"tile {tile} needs {memory[tile]:,} bytes and has {target.bytes_per_tile:,} "
+        f"({over:,} of {target.num_tiles:,} tiles {'is' if over == 1 else 'are'} over)."
+    )
+    return text_of([heading, *_holdings(profile, tile, _HOLDINGS_SHOWN), memory_remedy(profile)])
 
 
-def _duration(seconds: float) -> str:
+def table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    # One very long name does not widen every row.
+    widths = [max(len(cell) for cell in (*column, "") if len(cell) <= 100) for column in zip(*cells, strict=True)]
+    return [
+        "  " + "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, alignments, widths, strict=True)).rstrip()
+        for row in cells
+    ]
+
+
+def duration(seconds: float) -> str:
     unit, scale = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("us", 1e-6)) if seconds >= s), ("ns", 1e-9))
     return f"{seconds / scale:,.4g} {unit}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A user's name with its control characters escaped, so that it cannot break a table or steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def text_of(lines: Sequence[str]) -> str:
+    return "\n".join(map(printable, lines))
+
+
+def _totals(profile: Profile) -> list[str]:
+    target, total, memory = profile.target, profile.cycles.total, profile.memory_per_tile
+    chips, width = f"{target.chips} chip{'s' * (target.chips > 1)}", len(f"{total:,}")
+    hidden = sum(step.hidden_cycles for step in profile.steps)
+    return [
+        f"Modelled on {target.name}: {chips}, {target.num_tiles:,} tiles, {target.clock_hz / 1e9:g} GHz",
+        f"  time       {duration(profile.seconds)} ({total:,} cycles)",
+        *(f"    {k:<9}{n:>{width},}  {n / total:6.1%}" for k, n in asdict(profile.cycles).items() if n),
+        f"  exchanged  {profile.exchanged_bytes:,} bytes",
+        *[f"  host link  {profile.host_bytes:,} bytes; Overlap hid {hidden:,} cycles"] * (profile.host_bytes > 0),
+        f"  memory     {memory.max():,} of {target.bytes_per_tile:,} bytes on the fullest tile ({memory.argmax()}); "
+        f"tiles in use: {int((memory > target.reserved_bytes).sum()):,}" + "; it does not fit" * (not profile.fits),
+    ]
+
+
+def _assumptions(profile: Profile) -> list[str]:
+    assumed = f", assuming that {'; '.join(profile.assumptions)}" * bool(profile.assumptions)
+    return [] if profile.measured else [f"Estimated without running{assumed}."]
+
+
+def _findings(findings: Sequence[Finding]) -> list[str]:
+    lines = ["Findings"] * bool(findings)
+    for number, finding in enumerate(findings, 1):
+        stake = f"{finding.bytes:,} bytes" if finding.bytes else f"{finding.cycles:,} cycles ({finding.share:.0%})"
+        where = f", at {finding.source}" if finding.source else ""
+        lines.append(f"  {number}. {finding.kind.capitalize()}{where}: {stake} at stake")
+        lines += [f"     {finding.message}", f"     {finding.remedy}"]
+    return lines
+
+
+def _holdings(profile: Profile, tile: int, shown: int) -> list[str]:
+    held = profile.memory_of_tile(tile)
+    rows = [(f"{size:,}", str(allocation), str(allocation.source or "")) for allocation, size in held[:shown]]
+    if rest := held[shown:]:
+        rows.append((f"{sum(size for _, size in rest):,}", "everything else", ""))
+    return table(rows, "><<") if rows else []

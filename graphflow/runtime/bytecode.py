@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphflow.buffers import address_of
+from graphflow.codelet.pointers import WORD
 from graphflow.compiler.schedule import Block, Branch, Control, Loop, Node, Parallel, Run, While
 from graphflow.dtypes import is_float
-from graphflow.regions.arrays import Ints, ints
+from graphflow.regions.arrays import Ints, ints, starts_of
 from graphflow.runtime import interpreter as op
 
 Instruction = tuple[int, int, int]
@@ -19,6 +21,8 @@ class Bytecode(NamedTuple):
     code: Ints
     entries: dict[str, int]
     stack_words: int
+    #: By node: the code counts here how often it enters each child.
+    visits: list[Ints]
 
 
 def decode(dtype: np.dtype) -> Instruction:
@@ -40,7 +44,7 @@ def assemble(control: Control, steps: Sequence[Sequence[Instruction]]) -> Byteco
         entries[name] = len(assembler.code)
         assembler.call(root)
         assembler.emit(op.END)
-    return Bytecode(ints(assembler.code), entries, max(depth))
+    return Bytecode(ints(assembler.code), entries, max(depth), assembler.visits)
 
 
 class _Assembler:
@@ -48,6 +52,8 @@ class _Assembler:
         self.control, self.steps = control, steps
         self.code: list[list[int]] = []
         self.start: dict[int, int] = {}
+        cuts = starts_of(ints([len(node.children) for node in control.nodes]))
+        self.visits = np.split(np.zeros(cuts[-1], np.int64), cuts[1:-1])
 
     def emit(self, operation: int, a: int = 0, b: int = 0) -> int:
         self.code.append([operation, a, b])
@@ -65,41 +71,46 @@ class _Assembler:
             self.emit(op.CALL, self.start[index])
 
     def subroutine(self, index: int, node: Node) -> None:
-        self.start[index] = len(self.code)
+        self.start[index], visits = len(self.code), address_of(self.visits[index])
+
+        def enter(position: int) -> None:
+            self.emit(op.VISIT, visits + WORD * position)
+            self.call(node.children[position])
+
         match node:
             case Block(children):
-                for child in children:
-                    self.call(child)
-            case Loop((prelude, body), count):
-                self.call(prelude)
+                for position in range(len(children)):
+                    enter(position)
+            case Loop(_, count):
+                enter(0)
                 if count is not None:
                     self.emit(op.SET, count)
                 self.emit(op.PUSH)
                 test = self.emit(op.NEXT)
-                self.call(body)
+                enter(1)
                 self.emit(op.JUMP, test)
                 self.land(test)
-            case While((head, body), goes_on_if):
-                self.call(head)
+            case While(_, goes_on_if):
+                enter(0)
                 leave = self.emit(op.JUMP_IF)
                 if not goes_on_if:
                     stay, leave = leave, self.emit(op.JUMP)
                     self.land(stay)
-                self.call(body)
+                enter(1)
                 self.emit(op.JUMP, self.start[index])
                 self.land(leave)
-            case Branch((test, *cases, default), values):
-                self.call(test)
+            case Branch(_, values):
+                enter(0)
                 jumps = [self.emit(op.JUMP_IF, 0, value - (value >= 2**63) * 2**64) for value in values]
-                self.call(default)
-                for jump, case in zip(jumps, cases, strict=True):
+                enter(len(values) + 1)
+                for case, jump in enumerate(jumps, 1):
                     self.emit(op.RETURN)
                     self.land(jump)
-                    self.call(case)
+                    enter(case)
             case Parallel(parts):
                 self.emit(op.FORK)
-                for part in parts:
-                    self.call(part)
+                for position in range(len(parts)):
+                    enter(position)
                     self.emit(op.PART)
                 self.emit(op.JOIN)
         self.emit(op.RETURN)

@@ -93,9 +93,14 @@ class Executor:
         return self._ledgers[:, op.RUNS].tolist()
 
     @property
-    def returned(self) -> list[int]:
-        """What each step's codelets have added to its cycles."""
-        return self._ledgers[:, op.RETURNED].tolist()
+    def visits(self) -> list[list[int]]:
+        """How often each node of the control tree has entered each of its children."""
+        return [visits.tolist() for visits in self._bytecode.visits]
+
+    @property
+    def returned(self) -> dict[int, tuple[int, Ints, Ints]]:
+        """For each step whose codelets return cycles: what they have added to it, and `Tally.totals`."""
+        return {step: (int(self._ledgers[step, op.RETURNED]), *own.totals()) for step, own in self._tallies.items()}
 
     @property
     def hidden(self) -> int:

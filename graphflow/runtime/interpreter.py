@@ -10,6 +10,7 @@ INSTRUCTION_WORDS = 3
 (
     PHASE,  # run the phase at address a
     COUNT,  # the step whose ledger is at address a has run
+    VISIT,  # add one to the word at address a
     HOST,  # hand task a to Python
     SET,  # VALUE = a
     DECODE,  # VALUE = its low 64 - a bits, sign-extended if b
@@ -25,7 +26,7 @@ INSTRUCTION_WORDS = 3
     PART,  # end one of its parts
     JOIN,  # end it
     END,
-) = range(17)
+) = range(18)
 
 # The machine's registers. The clocks count modelled cycles: on the tiles, on the host link in and out, and hidden.
 CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, TILES, INWARD, OUTWARD, HIDDEN, REGISTERS = range(12)
@@ -64,6 +65,8 @@ def interpret(machine: int) -> int:
             add(a, RUNS, 1)
             for clock in range(3):
                 add(machine, TILES + clock, peek(a, clock))
+        elif operation == VISIT:
+            add(a, 0, 1)
         elif operation == NEXT:
             if peek(stack, top - 1) > 0:
                 add(stack, top - 1, -1)

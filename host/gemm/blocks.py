@@ -25,7 +25,10 @@ class Blocks:
     def __init__(self, graph: gf.Graph, plan: MatmulPlan) -> None:
         self.graph, self.plan = graph, plan
         on_g, on_m, self.on_k, on_n = plan.splits
-        self.tiles = np.arange(plan.tiles).reshape(on_g, on_m, on_n, self.on_k)
+        # Tiles that share a bus take neighbouring blocks of a, so that one block of b reaches them together.
+        bus = 1 if on_m % plan.target.tiles_per_bus else plan.target.tiles_per_bus
+        tiles = np.arange(plan.tiles).reshape(on_g, on_m // bus, on_n, self.on_k, bus)
+        self.tiles = np.moveaxis(tiles, -1, 2).reshape(on_g, on_m, on_n, self.on_k)
         self.g, self.m, self.k, self.n = (
             [slice(start, min(start + block, size)) for start in range(0, max(size, 1), block)]
             for size, block in zip(plan.problem, plan.block, strict=True)

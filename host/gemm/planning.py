@@ -1,6 +1,6 @@
 """Searches the ways of splitting a product over the tiles.
 
-Candidates are priced all at once, by formulas that follow the cost model. Among those within 10% of the fewest modelled
+Candidates are priced all at once, by formulas that follow the cost model. Among those within 5% of the fewest modelled
 cycles, the one that should run fastest on the host wins. The choice depends on the problem and the target alone.
 """
 
@@ -17,12 +17,12 @@ from numpy.typing import DTypeLike, NDArray
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
-from graphflow.codelets.matmul import ROWS, product_cycles, sum_cycles
+from graphflow.codelets.matmul import ROWS, UNIT_ROWS, product_cycles, sum_cycles
 from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
 Array = NDArray[Any]
 
-_MARGIN = 1.1
+_MARGIN = 1.05
 #: Sizes that fill the matrix unit, and two of the host's vectors.
 _GRAIN = 16
 #: A tile's share of a block is a multiple of this many elements.
@@ -158,12 +158,14 @@ def ladder(most: int, ratio: float) -> Array:
 
 
 def _candidates(size: Problem, tiles: int) -> _Candidates:
-    def blocks(length: int, grain: int, ratio: float) -> Array:
+    def blocks(length: int, grains: Sequence[int], ratio: float) -> Array:
         exact = -(-length // ladder(min(length, tiles), ratio))
-        return np.unique(np.minimum(np.concatenate([exact, -(-exact // grain) * grain]), length))
+        return np.unique(np.minimum(np.concatenate([exact, *(-(-exact // grain) * grain for grain in grains)]), length))
 
     ratio = 1.04 if size.g == 1 else 1.15
-    grid = np.meshgrid(blocks(size.g, 1, 1.3), blocks(size.m, ROWS, ratio), blocks(size.n, _GRAIN, ratio))
+    grid = np.meshgrid(
+        blocks(size.g, (1,), 1.3), blocks(size.m, (ROWS, UNIT_ROWS), ratio), blocks(size.n, (_GRAIN,), ratio)
+    )
     g, m, n = (axis.ravel() for axis in grid)
     most = np.minimum(tiles // (-(-size.g // g) * -(-size.m // m) * -(-size.n // n)), size.k)
     # Along k: every tile that is left, or a round number fewer.
@@ -214,7 +216,9 @@ class _Priced:
         chip_share = np.minimum(1, target.tiles_per_chip / (on_m * on_n * on_k))
         on_link = b * np.minimum(on_n * on_k, target.tiles_per_chip) * (1 - chip_share)
         local = a / on_n * (on_n > 1) + b / on_m * (on_m > 1)
-        received = a - a / on_n + b - b / on_m
+        # A block of b comes once for all the tiles on a bus.
+        bus = np.where(on_m % target.tiles_per_bus, 1, target.tiles_per_bus)
+        received = a - a / on_n + np.where(bus > 1, b / bus, b - b / on_m)
         self.cycles = steps * superstep(received, local, product_cycles(g, m, k, n, dtype, target), on_link)
         adding = superstep((on_k - 1) * share * sum_item, 0 * c, sum_cycles(on_k, share * sum_item, target), 0 * c)
         self.cycles += summed * adding

@@ -1,0 +1,81 @@
+"""Everything that a profile holds. `json_format` writes these fields, so a change to them needs a new version."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphflow.model.flows import Flows, flows_of
+from graphflow.model.tile_values import TileTotals, TileValues
+from graphflow.regions.intervals import Intervals
+from graphflow.regions.owners import Owners
+from graphflow.report.records import Allocation, HostTime, ProgramNode, StepRecord
+from graphflow.target import Target
+
+
+class Exchange:
+    """The `Flows` of one execution of one exchange, compressed."""
+
+    def __init__(self, packed: tuple[int, int, bytes]) -> None:
+        #: The numbers of pieces and of users, and the five columns end to end, each as its differences.
+        self.packed = packed
+
+    def flows(self) -> Flows:
+        pieces, users, compressed = self.packed
+        lengths = np.array([pieces] * 2 + [users] * 3)
+        inflater = zlib.decompressobj()
+        differences = np.frombuffer(inflater.decompress(compressed, 8 * int(lengths.sum()) + 1), "<i8")
+        if len(differences) != lengths.sum() or not inflater.eof:
+            raise ValueError("its data has the wrong length")
+        return Flows(*map(np.cumsum, np.split(differences, np.cumsum(lengths)[:-1])))
+
+
+class PlannedExchange(Exchange):
+    """One that is worked out only if somebody asks, because most profiles are read for their totals."""
+
+    def __init__(self, moved: Intervals, owners: Owners) -> None:
+        self._moved, self._owners = moved, owners
+
+    @cached_property
+    def packed(self) -> tuple[int, int, bytes]:  # type: ignore[override]
+        flows = flows_of(self._moved, self._owners)
+        differences = np.concatenate([np.diff(column, prepend=0) for column in flows]).astype("<i8")
+        return len(flows.owner), len(flows.user), zlib.compress(differences.tobytes(), 3)
+
+
+@dataclass(frozen=True)
+class StepTiles:
+    """A superstep, tile by tile. `compute` leaves out the launch, which every tile pays."""
+
+    compute: TileTotals
+    copy: TileTotals
+    exchange: TileTotals
+    sent: TileTotals
+    received: TileTotals
+    #: For each of its codelets.
+    busy: tuple[TileTotals, ...]
+    #: From the owners before it computes, and back to them afterwards.
+    fetched: Exchange | None
+    written_back: Exchange | None
+
+
+@dataclass(frozen=True)
+class ProfileData:
+    target: Target
+    #: None for an estimate.
+    measured: HostTime | None
+    assumptions: tuple[str, ...]
+    steps: tuple[StepRecord, ...]
+    program: tuple[ProgramNode, ...]
+    allocations: tuple[Allocation, ...]
+    #: By step, and by allocation.
+    step_tiles: tuple[StepTiles | None, ...]
+    allocation_tiles: tuple[TileValues, ...]
+    #: By tile: its most bytes, and the first step at which it holds them.
+    peak_bytes: TileValues
+    peak_step: TileValues
+    #: (file, line, text) for the lines that the records name, so that a report needs no source file.
+    lines: tuple[tuple[str, int, str], ...]

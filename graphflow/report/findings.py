@@ -1,0 +1,261 @@
+"""What to change. Each check looks at one step, and what one line of code causes in many steps is reported once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from graphflow.report.data import StepTiles
+from graphflow.report.profile import Profile
+from graphflow.report.records import Finding, StepRecord
+from graphflow.source import SourceLine
+
+#: A finding about cycles is reported if this much of the run is at stake.
+LEAST_SHARE = 0.02
+#: A tile is near its limit when it is this full.
+FULL = 0.9
+#: The busiest tile counts as unbalanced at this many times the mean, and as a hot spot in the exchange at this many.
+UNBALANCED, HOT = 1.3, 3.0
+#: Workers or tiles count as idle when less than this share of them works.
+IDLE = 0.5
+#: Supersteps count as many from this number of executions.
+MANY = 50
+#: Cutting work finer than this many times the overhead of its superstep is not worth advising.
+_FINEST = 4
+
+
+def find(profile: Profile) -> tuple[Finding, ...]:
+    alike: dict[tuple[str, SourceLine | None, str], list[Finding]] = defaultdict(list)
+    for record, tiles in zip(profile.steps, profile._data.step_tiles, strict=True):
+        if record.runs and tiles:
+            for check in _CHECKS:
+                for finding in check(_Step(profile, record, tiles)):
+                    alike[finding.kind, finding.source, finding.remedy].append(finding)
+    findings = [*map(_merged, alike.values()), *_tiny_supersteps(profile), *_host_link(profile)]
+    findings = [replace(f, share=f.cycles / max(1, profile.cycles.total)) for f in findings]
+    # A guess at a codelet's cost makes every other figure doubtful, so it is reported however small it looks.
+    findings = [f for f in findings if f.share >= LEAST_SHARE or f.kind == "no estimate"]
+    findings += _memory(profile)
+    return tuple(sorted(findings, key=lambda f: (f.kind != "out of memory", -f.share)))
+
+
+def _merged(findings: list[Finding]) -> Finding:
+    worst, *others = findings = sorted(findings, key=lambda finding: -finding.cycles)
+    steps = tuple(dict.fromkeys(step for finding in findings for step in finding.steps))
+    more = f" The same goes for {len(steps) - 1:,} more step{'s' * (len(steps) > 2)}." * (len(steps) > 1)
+    return replace(
+        worst, message=worst.message + more, cycles=worst.cycles + sum(f.cycles for f in others), steps=steps
+    )
+
+
+class _Step:
+    def __init__(self, profile: Profile, record: StepRecord, tiles: StepTiles) -> None:
+        self.profile, self.record, self.tiles, self.target = profile, record, tiles, profile.target
+        self.name = repr(record.name)
+        self.finest = _FINEST * record.overhead_cycles
+
+    def each_run(self, total: float) -> str:
+        return f"{total / self.record.runs:,.0f}"
+
+    def finding(
+        self, kind: str, cycles: float, message: str, remedy: str, tile: int | None = None, at: SourceLine | None = None
+    ) -> Finding:
+        return Finding(kind, message, remedy, at or self.record.source, int(cycles), 0, 0.0, (self.record.index,), tile)
+
+    def variables(self, indices: tuple[int, ...]) -> str:
+        names = [repr(self.profile.allocations[index].name) for index in indices]
+        return ", ".join(names[:2]) + " and others" * (len(names) > 2)
+
+
+def _balance(step: _Step) -> Iterator[Finding]:
+    compute = step.tiles.compute.dense(np.float64)
+    if not compute.any():
+        return
+    used, tile, tiles = np.count_nonzero(compute), int(compute.argmax()), step.target.num_tiles
+    # With cycles that depend on data, each execution may wait for a different tile.
+    longest, mean = step.record.cycles.compute - step.record.runs * step.target.launch_cycles, compute.sum() / used
+    if longest > UNBALANCED * mean and longest - mean > step.record.overhead_cycles:
+        who = f"tile {tile:,}" if compute[tile] > UNBALANCED * mean else "the busiest tile of each run"
+        yield step.finding(
+            "unbalanced tiles",
+            longest - mean,
+            f"In {step.name}, {who} computes for {step.each_run(longest)} cycles, and the mean of the {used:,} tiles "
+            f"at work is {step.each_run(mean)}.",
+            "Give every tile the same work: cut by cost (entries or elements), not by the count of rows or vertices.",
+            tile,
+        )
+    spread = max(compute.sum() / tiles, step.finest)
+    if used < IDLE * tiles and spread < IDLE * mean:
+        yield step.finding(
+            "unused tiles",
+            mean - spread,
+            f"{step.name} runs on {used:,} of {tiles:,} tiles, for {step.each_run(longest)} cycles.",
+            "Spread its vertices and their data over more tiles.",
+            tile,
+        )
+
+
+def _idle_workers(step: _Step) -> Iterator[Finding]:
+    compute, workers = step.tiles.compute.dense(np.float64), step.target.workers
+    tile = int(compute.argmax())
+    busy = sum(totals.values.on(tile) * totals.times for totals in step.tiles.busy)
+    if busy <= IDLE * compute[tile] and compute[tile] - busy > step.record.overhead_cycles:
+        yield step.finding(
+            "idle workers",
+            compute[tile] - busy,
+            f"In {step.name}, the busiest tile uses {workers * busy / compute[tile]:.2g} of its {workers} workers.",
+            f"Give each tile {workers} equal vertices, or share the codelet's loop by a gf.Worker parameter.",
+            tile,
+        )
+
+
+def _rearrangement(step: _Step) -> Iterator[Finding]:
+    for field in step.record.fields if step.record.kind == "compute" else ():
+        if field.copy_cycles <= step.record.overhead_cycles / _FINEST:
+            continue
+        snapshot = set(field.variables) & set(step.record.writes) & set(step.record.reads)
+        yield step.finding(
+            "hidden rearrangement",
+            field.copy_cycles,
+            f"In {step.name}, field {field.name!r} of codelet {field.codelet!r} cannot use "
+            f"{step.variables(field.variables)} in place: the tiles copy {step.each_run(field.copied_bytes)} bytes.",
+            "Store the variable in the order that the codelet reads it, and connect local and remote parts to separate "
+            "fields." + " If the step overwrites an Input, use InOut or write to a second variable." * bool(snapshot),
+            int(step.tiles.copy.values.dense().argmax()),
+            field.source,
+        )
+
+
+def _hot_spot(step: _Step) -> Iterator[Finding]:
+    sent, received = step.tiles.sent.dense(np.float64), step.tiles.received.dense(np.float64)
+    load = np.maximum(sent, received)
+    if not load.any() or not step.record.fields:
+        return
+    tile, mean, tiles = int(load.argmax()), load.sum() / np.count_nonzero(load), np.count_nonzero(load)
+    moving = step.tiles.exchange.dense(np.float64)[tile] - step.record.runs * step.target.exchange_latency_cycles
+    at_stake = moving * (1 - mean / load[tile])
+    if load[tile] >= HOT * mean and at_stake > step.record.overhead_cycles:
+        field, sends = max(step.record.fields, key=lambda field: field.exchange_cycles), sent[tile] >= received[tile]
+        yield step.finding(
+            "exchange hot spot",
+            at_stake,
+            f"In {step.name}, tile {tile:,} {'sends' if sends else 'receives'} {step.each_run(load[tile])} bytes, "
+            f"and the mean of the {tiles:,} tiles that exchange is {step.each_run(mean)}. Most time goes on "
+            f"{step.variables(field.variables)}.",
+            "Map the data to the tiles that use it." if sends else "Share this work among tiles, or gather in stages.",
+            tile,
+            field.source,
+        )
+
+
+def _crossing(step: _Step) -> Iterator[Finding]:
+    if step.record.crossing_bytes:
+        yield step.finding(
+            "traffic across chips",
+            step.record.crossing_cycles,
+            f"{step.name} moves {step.each_run(step.record.crossing_bytes)} bytes between chips, which adds "
+            f"{step.each_run(step.record.crossing_cycles)} cycles.",
+            "Keep tiles that exchange with each other on one chip (graph.on_tiles), or cross in fewer steps.",
+        )
+
+
+def _no_estimate(step: _Step) -> Iterator[Finding]:
+    for codelet in step.record.codelets:
+        if not codelet.has_estimate:
+            yield step.finding(
+                "no estimate",
+                codelet.cycles.compute,
+                f"Codelet {codelet.name!r} has no cycles=, so its compute time in {step.name} is a guess.",
+                "Give it an estimate, such as @gf.codelet(cycles=lambda x: 10 + 3 * x.size).",
+                at=codelet.source,
+            )
+
+
+_CHECKS: tuple[Callable[[_Step], Iterator[Finding]], ...] = (
+    _balance,
+    _idle_workers,
+    _rearrangement,
+    _hot_spot,
+    _crossing,
+    _no_estimate,
+)
+
+
+def _tiny_supersteps(profile: Profile) -> Iterator[Finding]:
+    tiny = [step for step in profile.steps if 2 * step.overhead_cycles > step.cycles.total]
+    tiny.sort(key=lambda step: -step.overhead_cycles)
+    runs, overhead = sum(step.runs for step in tiny), sum(step.overhead_cycles for step in tiny)
+    if runs >= MANY:
+        yield Finding(
+            "many tiny supersteps",
+            f"{runs:,} supersteps spend more on sync, launch and latency than on work, led by {tiny[0].name!r}.",
+            "Do more in each: put independent vertices in one compute set, or move the loop inside the codelet.",
+            tiny[0].source,
+            overhead,
+            0,
+            0.0,
+            tuple(step.index for step in tiny),
+        )
+
+
+def _host_link(profile: Profile) -> Iterator[Finding]:
+    exposed = [step for step in profile.steps if step.cycles.host and not step.hidden_cycles]
+    exposed.sort(key=lambda step: -step.cycles.host)
+    waiting = sum(step.cycles.host for step in exposed)
+    if sum(step.runs for step in exposed) > 2:
+        yield Finding(
+            "waiting for the host",
+            f"The tiles wait {waiting:,} cycles for transfers, led by {exposed[0].name!r}.",
+            "Fetch the next block during compute with gf.Overlap, and move more in each transfer.",
+            exposed[0].source,
+            min(waiting, profile.cycles.total - profile.cycles.host),
+            0,
+            0.0,
+            tuple(step.index for step in exposed),
+        )
+
+
+def _memory(profile: Profile) -> Iterator[Finding]:
+    memory, limit = profile.memory_per_tile, profile.target.bytes_per_tile
+    tile = int(memory.argmax())
+    if memory[tile] <= FULL * limit:
+        return
+    largest, size = next(
+        (pair for pair in profile.memory_of_tile(tile) if pair[0].kind != "code and stacks"),
+        profile.memory_of_tile(tile)[0],
+    )
+    over = int((memory > (limit if memory[tile] > limit else FULL * limit)).sum())
+    others = f", and {over - 1:,} more are like it" * (over > 1)
+    # The share at stake is what the tile holds beyond the mean, or beyond the comfortable limit if all are as full.
+    excess = int(memory[tile] - min(FULL * limit, memory.mean()))
+    yield Finding(
+        "tile near its limit" if profile.fits else "out of memory",
+        f"Tile {tile:,} needs {memory[tile]:,} of its {limit:,} bytes{others}. "
+        f"The largest part is {largest}, at {size:,} bytes.",
+        memory_remedy(profile),
+        largest.source,
+        0,
+        excess,
+        excess / limit,
+        (int(profile.peak_step_per_tile[tile]),) * bool(profile.steps),
+        tile,
+    )
+
+
+def memory_remedy(profile: Profile) -> str:
+    target, memory = profile.target, profile.memory_per_tile
+    room = target.bytes_per_tile - target.reserved_bytes
+    held = [a for a, _ in profile.memory_of_tile(int(memory.argmax())) if a.kind != "code and stacks"]
+    if room <= 0 or not held:
+        return f"Raise bytes_per_tile: code and stacks alone take {target.reserved_bytes:,}."
+    if held[0].is_variable:
+        remedy = f"Spread {held[0].name!r} over more tiles"
+    else:
+        remedy = "Spread this tile's vertices over more tiles, or map their data where they run"
+    chips = -(-int((memory - target.reserved_bytes).sum()) // (room * target.tiles_per_chip))
+    if chips > target.chips:
+        remedy += f". Even spread evenly, this needs Target.{target.name}(chips={chips})"
+    return remedy + "."

@@ -1,0 +1,64 @@
+"""`GRAPHFLOW_PROFILE=DIR`: every engine of a script leaves its profile in a folder."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+from graphflow.errors import ProfileError
+from graphflow.output import check_output
+from graphflow.report.profile import Profile
+
+
+class Recorder:
+    def __init__(self, folder: Path) -> None:
+        script = Path(sys.argv[0]).stem if sys.argv else ""
+        self._folder, self._process = folder.absolute(), os.getpid()
+        self._stem = "python" if script in ("", "-", "-c") else script
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            check_output(self._folder / self._stem)
+        except OSError as error:
+            raise ProfileError(
+                f"GRAPHFLOW_PROFILE names {folder}, which cannot be written to: {error.strerror}. Name a folder."
+            ) from None
+
+    @staticmethod
+    def from_environment() -> Recorder | None:
+        folder = os.environ.get("GRAPHFLOW_PROFILE")
+        return Recorder(Path(folder).expanduser()) if folder else None
+
+    def save_at_end(self, engine: object, profile: Callable[[], Profile]) -> Callable[[], None]:
+        """Saves once: when the result is called, when the engine is collected, or when Python exits."""
+        return weakref.finalize(engine, lambda: self.save(profile()) if self._process == os.getpid() else None)
+
+    def save(self, profile: Profile) -> None:
+        """Writes SCRIPT-N.json and SCRIPT-N.html, with the first N that is free. A failure does not stop the script."""
+        try:
+            for number in count(1):
+                path = self._folder / f"{self._stem}-{number}.json"
+                if not path.exists() and _claim(path.with_suffix(".lock")):
+                    break
+            try:
+                profile.save(path)
+                profile.save(path.with_suffix(".html"))
+            finally:
+                path.with_suffix(".lock").unlink()
+        except OSError as error:
+            warnings.warn(f"The profile was not saved in {self._folder}: {error.strerror}.", stacklevel=1)
+
+
+def _claim(lock: Path) -> bool:
+    """Keeps two processes from choosing one name."""
+    try:
+        lock.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    if taken := lock.with_suffix(".json").exists():
+        lock.unlink()
+    return not taken
