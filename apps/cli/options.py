@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from os.path import realpath
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from graphflow.apps.running import Estimated, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NEED_A_RUN = "verify", "output", "save"
+_FILES = "source", "vector", "output", "save"
 POSITIVE = click.IntRange(min=1)
 
 MATRIX_HELP = """
@@ -80,6 +82,8 @@ def running(
     given = click.get_current_context().params
     if estimate and (needless := [name for name in _NEED_A_RUN if given.get(name)]):
         raise click.UsageError(f"--estimate runs nothing, so it cannot be used with --{needless[0]}.")
+    if profile and realpath(profile) in [realpath(given[name]) for name in _FILES if isinstance(given.get(name), str)]:
+        raise click.UsageError("--profile needs a file of its own, and would overwrite another that is named here.")
     overrides = {"tiles_per_chip": tiles, "chips": chips, "bytes_per_tile": bytes_per_tile}
     machine = getattr(gf.Target, target)(**{name: value for name, value in overrides.items() if value is not None})
     try:
