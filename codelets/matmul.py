@@ -14,7 +14,7 @@ from graphflow import InOut, Input, Output, simd
 from graphflow.codelets.costs import START, VECTOR
 
 #: The register block is this many rows by two vectors: 12 sums, 2 vectors of b and 1 of a fill 16 registers.
-ROWS = 6
+ROWS, SHORT_ROWS = 6, 4
 #: Where the order of a sum would otherwise depend on the host.
 _FIXED_LANES = 16
 _SUM_LANES = 32
@@ -29,15 +29,22 @@ def product_cycles(g: Any, m: Any, k: Any, n: Any, dtype: np.dtype, target: gf.T
     """Worker cycles for a block, or for arrays of candidates, on the vector unit or the matrix unit if that is quicker.
 
     The matrix unit works in passes. Each loads weights from a and starts the workers, which share the columns of b.
+    A block of b that is itself one full set of weights is loaded once instead, and the workers share the rows of a.
     """
     cycles = START + VECTOR * np.ceil(g * m * k * n * dtype.itemsize / target.vector_bytes / target.workers)
     if dtype.kind in "iu" or dtype.itemsize > 4:
         return cycles
     rate = target.float16_matrix_flops_per_cycle if dtype.itemsize == 2 else target.float32_matrix_flops_per_cycle
     depth = UNIT_ROW_BYTES // dtype.itemsize
-    passes = np.maximum(1, g * np.ceil(k / depth) * np.ceil(m / UNIT_ROWS))
-    streaming = np.ceil(n / target.workers) * 2 * depth * UNIT_ROWS / rate
+    holds_b = (n == UNIT_ROWS) & (k <= depth)
+    passes = np.maximum(1, g * np.where(holds_b, 1, np.ceil(k / depth) * np.ceil(m / UNIT_ROWS)))
+    streaming = np.ceil(np.where(holds_b, m, n) / target.workers) * 2 * depth * UNIT_ROWS / rate
     return np.minimum(cycles, np.ceil(passes * (START + _WEIGHT_LOAD / target.workers + streaming)))
+
+
+def host_rows(m: Any) -> Any:
+    """How many rows the host's kernel computes for a block of `m`."""
+    return np.maximum(SHORT_ROWS, np.ceil(m / 2) * 2)
 
 
 def sum_cycles(parts: Any, nbytes: Any, target: gf.Target) -> Any:
@@ -65,15 +72,18 @@ def _blocked(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
         wide = n - j >= 2 * lanes
         # The next strip of b. After the last comes the next block, which the allocator puts right behind this one.
         ahead = j + 2 * lanes if n - j > 2 * lanes else k * n
-        for i in range(0, m, ROWS):
+        i = 0
+        while i < m:
+            # Eight rows are two blocks of four, which keep the host's units as busy as six do.
+            height = SHORT_ROWS if wide and (m - i <= SHORT_ROWS or 0 < m - i - ROWS <= 2) else ROWS
             # Past the last row the block repeats that row, which stores the same sums again and needs no branches.
-            last = m - 1
+            last = min(i + height, m) - 1
             rows = (i, min(i + 1, last), min(i + 2, last), min(i + 3, last), min(i + 4, last), min(i + 5, last))
             left = _first_rows(bias, c, rows, j, adding)
             if wide:
                 right = _first_rows(bias, c, rows, j + lanes, adding)
                 (l0, l1, l2, l3, l4, l5), (r0, r1, r2, r3, r4, r5) = left, right
-                for p in range(k):
+                for p in range(k if height == ROWS else 0):
                     u, v, at = simd.load(b, p * n + j, lanes), simd.load(b, p * n + j + lanes, lanes), p * along
                     simd.prefetch(b, p * n + ahead)
                     # A row at a time, so that each element of a needs its register only briefly.
@@ -83,6 +93,13 @@ def _blocked(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
                     l3, r3 = _both(_element(a, rows[3] * across + at), u, v, l3, r3)
                     l4, r4 = _both(_element(a, rows[4] * across + at), u, v, l4, r4)
                     l5, r5 = _both(_element(a, rows[5] * across + at), u, v, l5, r5)
+                for p in range(0 if height == ROWS else k):
+                    u, v, at = simd.load(b, p * n + j, lanes), simd.load(b, p * n + j + lanes, lanes), p * along
+                    l0, r0 = _both(_element(a, rows[0] * across + at), u, v, l0, r0)
+                    l1, r1 = _both(_element(a, rows[1] * across + at), u, v, l1, r1)
+                    l2, r2 = _both(_element(a, rows[2] * across + at), u, v, l2, r2)
+                    l3, r3 = _both(_element(a, rows[3] * across + at), u, v, l3, r3)
+                    l4, r4, l5, r5 = l3, r3, l3, r3
                 _put_rows(c, rows, j + lanes, (r0, r1, r2, r3, r4, r5))
             else:
                 l0, l1, l2, l3, l4, l5 = left
@@ -95,6 +112,7 @@ def _blocked(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
                     l4 = simd.fma(_element(a, rows[4] * across + at), u, l4)
                     l5 = simd.fma(_element(a, rows[5] * across + at), u, l5)
             _put_rows(c, rows, j, (l0, l1, l2, l3, l4, l5))
+            i += height
         j += 2 * lanes if wide else lanes
 
 

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
-from graphflow.codelets.matmul import ROWS, UNIT_ROWS, product_cycles, sum_cycles
+from graphflow.codelets.matmul import ROWS, UNIT_ROWS, host_rows, product_cycles, sum_cycles
 from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
 Array = NDArray[Any]
@@ -225,7 +225,7 @@ class _Priced:
 
         # A host core does 16 multiply-adds a cycle on whole register blocks, and moves about 8 bytes a cycle. Columns
         # left over run at about half speed, and a block of b that outgrows the first-level cache costs a tenth.
-        rows = m if size.m == 1 or size.n == 1 else np.ceil(m / ROWS) * ROWS
+        rows = m if size.m == 1 or size.n == 1 else host_rows(m)
         columns = n if size.n == 1 else n // _GRAIN * _GRAIN + np.ceil(n % _GRAIN / (_GRAIN / 2)) * _GRAIN
         registers = g * rows * columns / 16 * (k + 8) + (g * m * 24 if size.n == 1 else 0)
         registers *= np.where(k * n * item > _HOST_CACHE_BYTES, 1.1, 1)

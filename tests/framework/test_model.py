@@ -124,6 +124,24 @@ def test_each_senders_piece_is_padded_to_a_word():
     assert (profile.exchanged_bytes, profile.cycles.exchange) == (50, LATENCY + 50)
 
 
+@pytest.mark.parametrize(
+    ("takers", "on_mk2", "on_mk1"),
+    [
+        ({0: 0}, 50, 100),
+        ({0: 0, 1: 0}, 50, 100),
+        ({0: 0, 1: 100}, 100, 100),
+        ({1: 0, 2: 100}, 50, 100),
+        ({0: 0, 1: 50}, 75, 100),
+    ],
+)
+def test_two_tiles_on_a_bus_pool_what_they_receive(takers, on_mk2, on_mk1):
+    for target, cycles in ((gf.Target.mk2(), on_mk2), (gf.Target.mk1(), on_mk1)):
+        graph = gf.Graph(target)
+        x, compute_set = ints(graph, range(200), 10 + np.arange(200) // 10), graph.add_compute_set()
+        graph.add_vertices(compute_set, look, list(takers), x=[x[first:][:100] for first in takers.values()])
+        assert gf.estimate(graph, gf.Execute(compute_set)).cycles.exchange == LATENCY + cycles
+
+
 def test_a_remote_in_out_goes_both_ways():
     graph = gf.Graph()
     profile = gf.estimate(graph, step(graph, bump, x=ints(graph, range(10), 1)))
