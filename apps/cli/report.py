@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from pathlib import Path
+from os.path import realpath
 
 import click
 
@@ -26,19 +26,19 @@ def report(
 
     if compare is not None and (everything or as_json):
         raise click.UsageError("--compare prints a table of its own, so it cannot be used with --all or --json.")
-    taken = [Path(name).resolve() for name in (source, compare) if name is not None]
+    taken = [realpath(name) for name in (source, compare) if name is not None]
     for name in (html, trace):
         if name is not None:
             check_writable(name)
-            if Path(name).resolve() in taken:
+            if realpath(name) in taken:
                 raise click.UsageError(f"{terminal.plain(name)} is named twice, and would be overwritten.")
-            taken.append(Path(name).resolve())
+            taken.append(realpath(name))
 
     profile = gf.Profile.load(source)
     other = None if compare is None else gf.Profile.load(compare)
     if html is not None:
         with gf.open_output(html) as stream:
-            stream.write(profile.html().encode())
+            stream.write(profile.html().encode(errors="backslashreplace"))
     if trace is not None:
         profile.save_trace(trace)
     if other is not None:

@@ -28,6 +28,10 @@ class Flows(NamedTuple):
 
     def add_to(self, matrix: Array, grain: int, times: int) -> None:
         """Adds the bytes to `matrix[owner // grain, user // grain]`."""
+        if (self.length == 1).all():
+            amounts = self.size[self.first].astype(matrix.dtype) * matrix.dtype.type(times)
+            np.add.at(matrix, (self.owner[self.first] // grain, self.user // grain), amounts)
+            return
         # Users of one bin are merged first, into stretches of pieces that the same number of them take.
         line = len(self.owner) + 1
         start = self.user // grain * line + self.first

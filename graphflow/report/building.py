@@ -18,6 +18,7 @@ from graphflow.model.vertices import busy_cycles
 from graphflow.regions.arrays import Ints
 from graphflow.report.data import PlannedExchange, ProfileData, StepTiles
 from graphflow.report.records import Allocation, CodeletRecord, Cycles, FieldRecord, HostTime, ProgramNode, StepRecord
+from graphflow.report.shares import hidden_by_step, shares
 
 _KINDS: dict[type, Any] = {
     compiled.ComputeStep: "compute",
@@ -77,6 +78,7 @@ class ProfileBuilder:
         self._schedule, self._costs, self._memory = schedule, costs, memory
 
     def build(self, usage: Usage) -> ProfileData:
+        usage = usage._replace(returned={step: own for step, own in usage.returned.items() if usage.runs[step]})
         tiles = tuple(self._tiles(index, usage) for index in range(len(self._costs)))
         hidden = self._hidden(usage)
         steps = tuple(self._step(index, usage, by_tile, hidden[index]) for index, by_tile in enumerate(tiles))
@@ -137,13 +139,11 @@ class ProfileBuilder:
         )
 
     def _hidden(self, usage: Usage) -> list[int]:
-        """The hidden cycles, shared among the transfers that run inside an Overlap."""
-        control, inside = self._schedule.control, set()
-        for index, node in enumerate(control.nodes):
-            if usage.hidden and isinstance(node, compiled.Parallel):
-                inside.update(control.steps_under(index))
-        on_link = [runs * (cost.host_in + cost.host_out) for runs, cost in zip(usage.runs, self._costs, strict=True)]
-        return _shares(usage.hidden, [cycles * (step in inside) for step, cycles in enumerate(on_link)])
+        busy = [
+            (runs * cost.on_tiles + usage.returned.get(step, (0,))[0], runs * cost.host_in, runs * cost.host_out)
+            for step, (runs, cost) in enumerate(zip(usage.runs, self._costs, strict=True))
+        ]
+        return hidden_by_step(usage.hidden, self._schedule.control, usage.visits, busy)
 
     def _tiles(self, index: int, usage: Usage) -> StepTiles | None:
         step, cost, runs = self._schedule.steps[index], self._costs[index], usage.runs[index]
@@ -167,7 +167,11 @@ class ProfileBuilder:
             self._wiring[index],
             usage.runs[index],
         )
-        compute = runs * cost.compute + (usage.returned[index][0] if index in usage.returned else 0)
+        compute = runs * cost.compute
+        if index in usage.returned:
+            added, _, by_tile = usage.returned[index]
+            # Ctrl-C can come after an execution's cycles are added up and before it is counted.
+            compute = max(compute + added, int(by_tile.max()) + runs * self._schedule.target.launch_cycles)
         on_link = runs * (cost.host_in + cost.host_out) - hidden
         cycles = Cycles(compute, runs * cost.copy, runs * cost.exchange, runs * cost.sync, on_link)
         fields = _fields(wiring.fields, runs, cycles, runs * cost.exchanged_bytes)
@@ -223,9 +227,9 @@ def _fields(fields: list[_Field], runs: int, cycles: Cycles, exchanged_bytes: in
         )
         for field, nbytes, exchange, copy in zip(
             fields,
-            _shares(exchanged_bytes, [field.exchanged for field in fields]),
-            _shares(cycles.exchange, [field.most_exchanged for field in fields]),
-            _shares(cycles.copy, [field.most_copied for field in fields]),
+            shares(exchanged_bytes, [field.exchanged for field in fields]),
+            shares(cycles.exchange, [field.most_exchanged for field in fields]),
+            shares(cycles.copy, [field.most_copied for field in fields]),
             strict=True,
         )
     )
@@ -239,21 +243,10 @@ def _codelets(
     weights = [busy.values.on(busiest) for busy in tiles.busy]
     records = []
     for group, busy, compute, sync in zip(
-        groups, tiles.busy, _shares(cycles.compute, weights), _shares(cycles.sync, weights), strict=True
+        groups, tiles.busy, shares(cycles.compute, weights), shares(cycles.sync, weights), strict=True
     ):
         codelet, own = group.codelet, [record for field, record in fields if field.group is group]
         share = Cycles(compute, sum(f.copy_cycles for f in own), sum(f.exchange_cycles for f in own), sync)
         has_estimate = codelet._cycles is not None or codelet._returns_cycles
         records.append(CodeletRecord(codelet.name, codelet._source, len(group), has_estimate, busy.total, share))
     return tuple(records)
-
-
-def _shares(total: int, weights: list[int]) -> list[int]:
-    """Whole numbers in these proportions that add up to `total`. If no weight is positive, all count the same."""
-    weights = weights if any(weights) else [1] * len(weights)
-    whole, before, given, shares = sum(weights), 0, 0, []
-    for weight in weights:
-        before += weight
-        shares.append(total * before // whole - given)
-        given += shares[-1]
-    return shares

@@ -27,9 +27,10 @@ class Exchange:
         pieces, users, compressed = self.packed
         lengths = np.array([pieces] * 2 + [users] * 3)
         inflater = zlib.decompressobj()
-        differences = np.frombuffer(inflater.decompress(compressed, 8 * int(lengths.sum()) + 1), "<i8")
-        if len(differences) != lengths.sum() or not inflater.eof:
+        unpacked = inflater.decompress(compressed, 8 * int(lengths.sum()) + 1)
+        if len(unpacked) != 8 * lengths.sum() or not inflater.eof:
             raise ValueError("its data has the wrong length")
+        differences = np.frombuffer(unpacked, "<i8")
         return Flows(*map(np.cumsum, np.split(differences, np.cumsum(lengths)[:-1])))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphflow.report.data import StepTiles
 from graphflow.report.profile import Profile
-from graphflow.report.records import Finding, StepRecord
+from graphflow.report.records import FieldRecord, Finding, StepRecord
 from graphflow.source import SourceLine
 
 #: A finding about cycles is reported if this much of the run is at stake.
@@ -25,6 +25,8 @@ IDLE = 0.5
 MANY = 50
 #: Cutting work finer than this many times the overhead of its superstep is not worth advising.
 _FINEST = 4
+#: An Overlap is advised if there is compute to hide this share of the wait for the host.
+_HIDABLE = 0.25
 
 
 def find(profile: Profile) -> tuple[Finding, ...]:
@@ -54,7 +56,8 @@ def _merged(findings: list[Finding]) -> Finding:
 class _Step:
     def __init__(self, profile: Profile, record: StepRecord, tiles: StepTiles) -> None:
         self.profile, self.record, self.tiles, self.target = profile, record, tiles, profile.target
-        self.name = repr(record.name)
+        #: The figures in a message are those of one execution.
+        self.name = "each run of " * (record.runs > 1) + repr(record.name)
         self.finest = _FINEST * record.overhead_cycles
 
     def each_run(self, total: float) -> str:
@@ -78,13 +81,19 @@ def _balance(step: _Step) -> Iterator[Finding]:
     # With cycles that depend on data, each execution may wait for a different tile.
     longest, mean = step.record.cycles.compute - step.record.runs * step.target.launch_cycles, compute.sum() / used
     if longest > UNBALANCED * mean and longest - mean > step.record.overhead_cycles:
-        who = f"tile {tile:,}" if compute[tile] > UNBALANCED * mean else "the busiest tile of each run"
+        who = f"tile {tile:,}"
+        remedy = "Give every tile the same work: cut by cost (entries or elements), not by count of rows or vertices."
+        if compute[tile] - mean < (longest - mean) / 2:
+            who = "the busiest tile"
+            remedy = (
+                "The work moves from tile to tile with the data. Interleave the data, so that each run's is spread."
+            )
         yield step.finding(
             "unbalanced tiles",
             longest - mean,
             f"In {step.name}, {who} computes for {step.each_run(longest)} cycles, and the mean of the {used:,} tiles "
             f"at work is {step.each_run(mean)}.",
-            "Give every tile the same work: cut by cost (entries or elements), not by the count of rows or vertices.",
+            remedy,
             tile,
         )
     spread = max(compute.sum() / tiles, step.finest)
@@ -92,7 +101,8 @@ def _balance(step: _Step) -> Iterator[Finding]:
         yield step.finding(
             "unused tiles",
             mean - spread,
-            f"{step.name} runs on {used:,} of {tiles:,} tiles, for {step.each_run(longest)} cycles.",
+            f"In {step.name}, only {used:,} of {tiles:,} tiles compute{'s' * (used == 1)}, "
+            f"for {step.each_run(longest)} cycles.",
             "Spread its vertices and their data over more tiles.",
             tile,
         )
@@ -116,14 +126,17 @@ def _rearrangement(step: _Step) -> Iterator[Finding]:
     for field in step.record.fields if step.record.kind == "compute" else ():
         if field.copy_cycles <= step.record.overhead_cycles / _FINEST:
             continue
-        snapshot = set(field.variables) & set(step.record.writes) & set(step.record.reads)
+        remedy = "Store the variable in the order that the codelet reads it."
+        if field.exchanged_bytes:
+            remedy += " Connect local and remote parts to separate fields."
+        if set(field.variables) & set(step.record.writes) & set(step.record.reads):
+            remedy += " If the step overwrites an Input, use InOut or write to a second variable."
         yield step.finding(
             "hidden rearrangement",
             field.copy_cycles,
             f"In {step.name}, field {field.name!r} of codelet {field.codelet!r} cannot use "
             f"{step.variables(field.variables)} in place: the tiles copy {step.each_run(field.copied_bytes)} bytes.",
-            "Store the variable in the order that the codelet reads it, and connect local and remote parts to separate "
-            "fields." + " If the step overwrites an Input, use InOut or write to a second variable." * bool(snapshot),
+            remedy,
             int(step.tiles.copy.values.dense().argmax()),
             field.source,
         )
@@ -137,18 +150,33 @@ def _hot_spot(step: _Step) -> Iterator[Finding]:
     tile, mean, tiles = int(load.argmax()), load.sum() / np.count_nonzero(load), np.count_nonzero(load)
     moving = step.tiles.exchange.dense(np.float64)[tile] - step.record.runs * step.target.exchange_latency_cycles
     at_stake = moving * (1 - mean / load[tile])
-    if load[tile] >= HOT * mean and at_stake > step.record.overhead_cycles:
-        field, sends = max(step.record.fields, key=lambda field: field.exchange_cycles), sent[tile] >= received[tile]
-        yield step.finding(
-            "exchange hot spot",
-            at_stake,
-            f"In {step.name}, tile {tile:,} {'sends' if sends else 'receives'} {step.each_run(load[tile])} bytes, "
-            f"and the mean of the {tiles:,} tiles that exchange is {step.each_run(mean)}. Most time goes on "
-            f"{step.variables(field.variables)}.",
-            "Map the data to the tiles that use it." if sends else "Share this work among tiles, or gather in stages.",
-            tile,
-            field.source,
+    if load[tile] < HOT * mean or at_stake <= step.record.overhead_cycles:
+        return
+
+    def piled(field: FieldRecord) -> float:
+        """How much of the field's traffic can come from the tile's holding more of its data than others do."""
+        held = sum((step.profile.bytes_by_tile(variable) for variable in field.variables), np.zeros(len(load)))
+        return min((held[tile] - held[load > 0].mean()) * step.record.runs, field.exchanged_bytes)
+
+    field = max(step.record.fields, key=piled)
+    if piled(field) >= (load[tile] - mean) / 2:
+        cause, remedy = "It holds much of", "Map the data to the tiles that use it."
+    else:
+        field = max(step.record.fields, key=lambda field: field.exchange_cycles)
+        spread = (
+            "Spread the destination over more tiles" if step.record.kind == "copy" else "Share this work among tiles"
         )
+        cause, remedy = "Most of that is", f"{spread}, or reduce in stages."
+    yield step.finding(
+        "exchange hot spot",
+        at_stake,
+        f"In {step.name}, tile {tile:,} {'sends' if sent[tile] >= received[tile] else 'receives'} "
+        f"{step.each_run(load[tile])} bytes, and the mean of the {tiles:,} tiles that exchange is "
+        f"{step.each_run(mean)}. {cause} {step.variables(field.variables)}.",
+        remedy,
+        tile,
+        field.source,
+    )
 
 
 def _crossing(step: _Step) -> Iterator[Finding]:
@@ -156,7 +184,7 @@ def _crossing(step: _Step) -> Iterator[Finding]:
         yield step.finding(
             "traffic across chips",
             step.record.crossing_cycles,
-            f"{step.name} moves {step.each_run(step.record.crossing_bytes)} bytes between chips, which adds "
+            f"In {step.name}, {step.each_run(step.record.crossing_bytes)} bytes pass between chips, which adds "
             f"{step.each_run(step.record.crossing_cycles)} cycles.",
             "Keep tiles that exchange with each other on one chip (graph.on_tiles), or cross in fewer steps.",
         )
@@ -168,7 +196,7 @@ def _no_estimate(step: _Step) -> Iterator[Finding]:
             yield step.finding(
                 "no estimate",
                 codelet.cycles.compute,
-                f"Codelet {codelet.name!r} has no cycles=, so its compute time in {step.name} is a guess.",
+                f"Codelet {codelet.name!r} has no cycles=, so its compute time in {step.record.name!r} is a guess.",
                 "Give it an estimate, such as @gf.codelet(cycles=lambda x: 10 + 3 * x.size).",
                 at=codelet.source,
             )
@@ -192,7 +220,9 @@ def _tiny_supersteps(profile: Profile) -> Iterator[Finding]:
         yield Finding(
             "many tiny supersteps",
             f"{runs:,} supersteps spend more on sync, launch and latency than on work, led by {tiny[0].name!r}.",
-            "Do more in each: put independent vertices in one compute set, or move the loop inside the codelet.",
+            "Do more between tests, such as several rounds of the loop, or use Repeat with a fixed count."
+            if tiny[0].kind == "test"
+            else "Do more in each: put independent vertices in one compute set, or move the loop inside the codelet.",
             tiny[0].source,
             overhead,
             0,
@@ -202,20 +232,29 @@ def _tiny_supersteps(profile: Profile) -> Iterator[Finding]:
 
 
 def _host_link(profile: Profile) -> Iterator[Finding]:
-    exposed = [step for step in profile.steps if step.cycles.host and not step.hidden_cycles]
-    exposed.sort(key=lambda step: -step.cycles.host)
-    waiting = sum(step.cycles.host for step in exposed)
-    if sum(step.runs for step in exposed) > 2:
-        yield Finding(
-            "waiting for the host",
-            f"The tiles wait {waiting:,} cycles for transfers, led by {exposed[0].name!r}.",
-            "Fetch the next block during compute with gf.Overlap, and move more in each transfer.",
-            exposed[0].source,
-            min(waiting, profile.cycles.total - profile.cycles.host),
-            0,
-            0.0,
-            tuple(step.index for step in exposed),
-        )
+    exposed = sorted((step for step in profile.steps if step.cycles.host), key=lambda step: -step.cycles.host)
+    # Loading the inputs once and fetching the results once is not a fault.
+    if not any(step.runs > 1 for step in exposed):
+        return
+    waiting, on_tiles = profile.cycles.host, profile.cycles.total - profile.cycles.host
+    hidden = sum(step.hidden_cycles for step in profile.steps)
+    if on_tiles - hidden >= _HIDABLE * waiting:
+        at_stake, remedy = min(waiting, on_tiles - hidden), "Move the next block during compute, with gf.Overlap."
+        if exposed[0].hidden_cycles:
+            remedy = "Put more of the compute inside the Overlap."
+    else:
+        at_stake = waiting
+        remedy = "There is too little compute to hide them. Keep data on the tiles, or move less in fewer transfers."
+    yield Finding(
+        "waiting for the host",
+        f"The tiles wait {waiting:,} cycles for transfers, led by {exposed[0].name!r}.",
+        remedy,
+        exposed[0].source,
+        at_stake,
+        0,
+        0.0,
+        tuple(step.index for step in exposed),
+    )
 
 
 def _memory(profile: Profile) -> Iterator[Finding]:
@@ -228,7 +267,7 @@ def _memory(profile: Profile) -> Iterator[Finding]:
         profile.memory_of_tile(tile)[0],
     )
     over = int((memory > (limit if memory[tile] > limit else FULL * limit)).sum())
-    others = f", and {over - 1:,} more are like it" * (over > 1)
+    others = f", and {over - 1:,} more {'is' if over == 2 else 'are'} like it" * (over > 1)
     # The share at stake is what the tile holds beyond the mean, or beyond the comfortable limit if all are as full.
     excess = int(memory[tile] - min(FULL * limit, memory.mean()))
     yield Finding(
@@ -251,6 +290,8 @@ def memory_remedy(profile: Profile) -> str:
     held = [a for a, _ in profile.memory_of_tile(int(memory.argmax())) if a.kind != "code and stacks"]
     if room <= 0 or not held:
         return f"Raise bytes_per_tile: code and stacks alone take {target.reserved_bytes:,}."
+    if profile.fits and memory.mean() > FULL * target.bytes_per_tile:
+        return "The other tiles are as full. Make short-lived variables temporary, narrow a dtype, or add a chip."
     if held[0].is_variable:
         remedy = f"Spread {held[0].name!r} over more tiles"
     else:

@@ -17,13 +17,18 @@ import numpy as np
 from graphflow.errors import GraphflowError, ProfileError
 from graphflow.model.tile_values import TileValues
 from graphflow.regions.arrays import ints
-from graphflow.report.data import Exchange, ProfileData
+from graphflow.report.data import Exchange, ProfileData, StepTiles
 from graphflow.report.profile import Profile
-from graphflow.report.records import Cycles
+from graphflow.report.records import Cycles, StepRecord
 
 FORMAT, VERSION = "graphflow profile", 1
 #: Limits on a file that is read: its bytes, its tiles × (steps + allocations), and the rows of one exchange.
 MOST_BYTES, MOST_CELLS, MOST_ROWS = 1 << 30, 1 << 32, 1 << 26
+
+#: The fields of the target that a report uses. Any other may be absent, so that a release can add one.
+_TARGET = (
+    "name chips tiles_per_chip workers bytes_per_tile reserved_bytes clock_hz launch_cycles exchange_latency_cycles"
+)
 
 T = TypeVar("T")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
@@ -96,7 +101,7 @@ def _document(name: str) -> Any:
     except RecursionError:
         raise ProfileError(f"{name} is not a graphflow profile: its JSON is nested too deeply.") from None
     except ValueError as error:
-        if FORMAT.encode() in data[:100] and data.lstrip().startswith(b"{"):
+        if FORMAT.encode() in data[:200].replace(b"\0", b"") and b"<" not in data[:20]:
             raise ProfileError(f"{name} is damaged or cut short: it is not valid JSON ({error}).") from None
         fault = f"is not JSON ({error})" if data.strip() else "is empty"
         raise ProfileError(f"{name} {fault}. Only a profile that was saved as .json can be loaded.") from None
@@ -118,6 +123,10 @@ def _decode(document: dict[str, Any]) -> ProfileData:
 
     data = msgspec.convert(document, ProfileData, dec_hook=look_up)
     tiles = data.target.num_tiles
+    if missing := [field for field in _TARGET.split() if field not in document["target"]]:
+        raise ValueError(f"its target has no {missing[0]}")
+    if not 1e-9 <= data.target.clock_hz < 1e100:
+        raise ValueError("its target's clock_hz is out of range")
     if tiles * (len(data.steps) + len(data.allocations)) > MOST_CELLS:
         raise ValueError(f"its tiles times its steps and allocations come to more than the limit of {MOST_CELLS:,}")
     if any(sum(lengths) != tiles for lengths, _ in tables.tile_values):
@@ -162,9 +171,7 @@ def _reference_faults(data: ProfileData) -> Iterator[str]:
         wanted = {"program": 1, "step": 0, "repeat": 2, "while": 2}.get(node.kind, len(node.children))
         if not len(node.children) == len(node.visits) == wanted or any(child >= index for child in node.children):
             yield f"node {index} of the program has the wrong children"
-        if (node.kind == "step") != (node.step is not None and node.step < steps) or (
-            node.step and node.kind != "step"
-        ):
+        if (node.kind == "step") != (node.step is not None) or (node.step is not None and node.step >= steps):
             yield f"node {index} of the program names a step that is not there"
     if data.peak_step.runs[1].max() >= max(steps, 1):
         yield "peak_step names a step that is not there"
@@ -195,10 +202,17 @@ def _sum_faults(data: ProfileData, total: Cycles, moved: dict[int, int]) -> Iter
         exchanges = (tiles.fetched, tiles.written_back) if tiles else ()
         if step.runs * sum(moved[id(exchange)] for exchange in exchanges if exchange) != step.exchanged_bytes:
             yield f"the exchanges of step {step.index} do not add up to its exchanged_bytes"
-        for part in ("compute", "copy", "exchange") if tiles else ():
-            totals = getattr(tiles, part)
-            if int(totals.values.runs[1].max()) * totals.times > getattr(step.cycles, part):
-                yield f"a tile spends more on {part} in step {step.index} than the step does"
+        if max(step.overhead_cycles, step.crossing_cycles) > step.cycles.total or (step.cycles.total and not step.runs):
+            yield f"step {step.index} has cycles that its runs do not account for"
+        by_field = [(field.copy_cycles, field.exchange_cycles, field.exchanged_bytes) for field in step.fields]
+        if by_field and [*map(sum, zip(*by_field, strict=True))] != [
+            step.cycles.copy,
+            step.cycles.exchange,
+            step.exchanged_bytes,
+        ]:
+            yield f"the fields of step {step.index} do not add up to its own figures"
+        if tiles:
+            yield from _tile_faults(step, tiles)
     if sum((step.cycles for step in data.steps), Cycles()) != total:
         yield "the cycles of its steps do not add up to its total"
     for allocation, held in zip(data.allocations, data.allocation_tiles, strict=True):
@@ -207,3 +221,16 @@ def _sum_faults(data: ProfileData, total: Cycles, moved: dict[int, int]) -> Iter
     by_kind = Profile(data).memory_by_kind()
     if not np.array_equal(sum(by_kind.values()), data.peak_bytes.dense()):
         yield "its allocations do not add up to peak_bytes"
+
+
+def _tile_faults(step: StepRecord, tiles: StepTiles) -> Iterator[str]:
+    parts = {"compute": tiles.compute, "copy": tiles.copy, "exchange": tiles.exchange}
+    if any(totals.times not in (1, step.runs) for totals in (*parts.values(), tiles.sent, tiles.received, *tiles.busy)):
+        yield f"the tiles of step {step.index} do not run as often as it does"
+    for part, totals in parts.items():
+        if int(totals.values.runs[1].max()) * totals.times > getattr(step.cycles, part):
+            yield f"a tile spends more on {part} in step {step.index} than the step does"
+    if not tiles.sent.total <= tiles.received.total == step.exchanged_bytes:
+        yield f"the tiles' bytes in step {step.index} do not add up to its exchanged_bytes"
+    if [totals.total for totals in tiles.busy] != [codelet.busy_cycles for codelet in step.codelets]:
+        yield f"the tiles of step {step.index} do not add up to its codelets' busy_cycles"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
@@ -14,7 +14,7 @@ from graphflow.errors import ProfileError
 from graphflow.model.memory import occupancy
 from graphflow.output import open_output
 from graphflow.regions.arrays import Array, Ints
-from graphflow.report.data import ProfileData, StepTiles
+from graphflow.report.data import Exchange, ProfileData, StepTiles
 from graphflow.report.records import Allocation, Cycles, Finding, HostTime, ProgramNode, StepRecord, TileCycles
 from graphflow.source import SourceLine
 from graphflow.target import Target
@@ -127,7 +127,7 @@ class Profile:
             idle += self._dtype(record.cycles.total)
             if tiles:
                 compute += tiles.compute.dense(self._dtype)
-                compute += self._dtype(record.runs * self.target.launch_cycles * (record.kind == "compute"))
+                compute += self._dtype(min(record.runs * self.target.launch_cycles, record.cycles.compute))
                 copy += tiles.copy.dense(self._dtype)
                 exchange += tiles.exchange.dense(self._dtype)
         return TileCycles(compute, copy, exchange, sync, idle - compute - copy - exchange - sync)
@@ -159,11 +159,16 @@ class Profile:
         grain = -(-self.target.num_tiles // _MOST_ROWS) if grain is None else grain
         if not isinstance(grain, int | np.integer) or grain < 1:
             raise ProfileError(f"grain must be a positive number of tiles, not {grain!r}.")
+        grain = min(int(grain), self.target.num_tiles)
         matrix = self._zeros(*[-(-self.target.num_tiles // grain)] * 2)
+        # Steps often repeat one pattern, which is then unpacked once.
+        times: Counter[tuple[tuple[int, int, bytes], bool]] = Counter()
         for record, tiles in self._chosen(step):
-            for exchange, by_owner in ((tiles.fetched, matrix), (tiles.written_back, matrix.T)) if tiles else ():
+            for exchange, back in ((tiles.fetched, False), (tiles.written_back, True)) if tiles else ():
                 if exchange and record.runs:
-                    exchange.flows().add_to(by_owner, grain, record.runs)
+                    times[exchange.packed, back] += record.runs
+        for (packed, back), runs in times.items():
+            Exchange(packed).flows().add_to(matrix.T if back else matrix, grain, runs)
         return matrix
 
     # Memory
@@ -180,6 +185,8 @@ class Profile:
 
     def bytes_by_tile(self, allocation: Allocation | int) -> Ints:
         index = allocation.index if isinstance(allocation, Allocation) else allocation
+        if not _is_index(index, len(self.allocations)):
+            raise ProfileError(f"An allocation is a record from profile.allocations or its index, not {allocation!r}.")
         return self._data.allocation_tiles[index].dense()
 
     def memory_by_kind(self, step: StepRecord | int | None = None) -> dict[str, Ints]:
@@ -193,14 +200,15 @@ class Profile:
 
     def memory_of_tile(self, tile: int, step: StepRecord | int | None = None) -> list[tuple[Allocation, int]]:
         """What a tile holds during a step, or at its peak, with the bytes of each. The largest is first."""
-        if not 0 <= tile < self.target.num_tiles:
-            raise ProfileError(f"There is no tile {tile:,}: the tiles are 0 to {self.target.num_tiles - 1:,}.")
+        self._check_tile(tile)
         when = self._data.peak_step.on(tile) if step is None else next(self._chosen(step))[0].index
         sizes = [(a, self._data.allocation_tiles[a.index].on(tile)) for a in self.allocations if a.is_live(when)]
         return sorted((pair for pair in sizes if pair[1]), key=lambda pair: -pair[1])
 
     def liveness(self, tile: int | None = None) -> tuple[Ints, Ints]:
         """For each step, the bytes on the fullest tile (or on this one), and on all tiles."""
+        if tile is not None:
+            self._check_tile(tile)
         holdings = list(zip(self._data.allocation_tiles, (a.live for a in self.allocations), strict=True))
         rows = [
             (held.max() if tile is None else held[tile], held.sum()) for held in occupancy(holdings, len(self.steps))
@@ -279,15 +287,21 @@ class Profile:
     def _zeros(self, *shape: int) -> Array:
         return np.zeros(shape, self._dtype)
 
+    def _check_tile(self, tile: int) -> None:
+        if not _is_index(tile, self.target.num_tiles) or tile < 0:
+            raise ProfileError(f"There is no tile {tile}: the tiles are 0 to {self.target.num_tiles - 1:,}.")
+
     def _chosen(self, step: StepRecord | int | None) -> Iterator[tuple[StepRecord, StepTiles | None]]:
         index = step.index if isinstance(step, StepRecord) else step
-        if index is not None and not (
-            isinstance(index, int | np.integer) and -len(self.steps) <= index < len(self.steps)
-        ):
+        if index is not None and not _is_index(index, len(self.steps)):
             raise ProfileError(f"A step is a record from profile.steps or its index, not {step!r}.")
         return (
             (self.steps[i], self._data.step_tiles[i]) for i in (range(len(self.steps)) if index is None else [index])
         )
+
+
+def _is_index(index: object, length: int) -> bool:
+    return isinstance(index, int | np.integer) and -length <= int(index) < length
 
 
 def _write(path: str | os.PathLike[str], text: str) -> None:

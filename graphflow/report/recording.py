@@ -17,8 +17,9 @@ from graphflow.report.profile import Profile
 
 class Recorder:
     def __init__(self, folder: Path) -> None:
-        script = Path(sys.argv[0]).stem if sys.argv else ""
-        self._folder, self._process = folder.absolute(), os.getpid()
+        path = Path(sys.argv[0] if sys.argv else "")
+        script = path.parent.name if path.stem == "__main__" else path.stem
+        self._folder = folder.absolute()
         self._stem = "python" if script in ("", "-", "-c") else script
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -31,11 +32,15 @@ class Recorder:
     @staticmethod
     def from_environment() -> Recorder | None:
         folder = os.environ.get("GRAPHFLOW_PROFILE")
-        return Recorder(Path(folder).expanduser()) if folder else None
+        return Recorder(Path(os.path.expanduser(folder))) if folder else None  # noqa: PTH111 (Path's raises for ~nobody)
 
     def save_at_end(self, engine: object, profile: Callable[[], Profile]) -> Callable[[], None]:
         """Saves once: when the result is called, when the engine is collected, or when Python exits."""
-        return weakref.finalize(engine, lambda: self.save(profile()) if self._process == os.getpid() else None)
+        pending = _Pending(lambda: self.save(profile()))
+        # Only the engine may hold it. `profile` leads to the stream callbacks, and those often lead to the engine.
+        alive = weakref.ref(pending)
+        weakref.finalize(engine, lambda: (still := alive()) and still())
+        return pending
 
     def save(self, profile: Profile) -> None:
         """Writes SCRIPT-N.json and SCRIPT-N.html, with the first N that is free. A failure does not stop the script."""
@@ -51,6 +56,19 @@ class Recorder:
                 path.with_suffix(".lock").unlink()
         except OSError as error:
             warnings.warn(f"The profile was not saved in {self._folder}: {error.strerror}.", stacklevel=1)
+
+
+class _Pending:
+    """Work that is done once, at the latest when this is collected, and never by a forked child."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work, self._process = [work], os.getpid()
+
+    def __call__(self) -> None:
+        if self._work and self._process == os.getpid():
+            self._work.pop()()
+
+    __del__ = __call__
 
 
 def _claim(lock: Path) -> bool:

@@ -24,7 +24,7 @@ class Cycles:
         return self.compute + self.copy + self.exchange + self.sync + self.host
 
     def __add__(self, other: Cycles) -> Cycles:
-        return Cycles(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Cycles(**{part: mine + getattr(other, part) for part, mine in vars(self).items()})
 
 
 class TileCycles(NamedTuple):

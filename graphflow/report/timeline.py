@@ -65,9 +65,9 @@ def timeline(profile: Profile, limit: int = 20_000) -> list[Span]:
     for step, runs in order:
         shown[step] += runs
     spans, now = [], 0.0
-    for step, runs in order:
-        record, share = steps[step], runs / shown[step]
-        if record.runs:
+    for step, runs in [*order, *((step.index, 1.0) for step in steps if not shown[step.index])]:
+        record, share = steps[step], runs / (shown[step] or 1.0)
+        if record.runs and share:
             end = now + record.cycles.total * share
             start = max(0.0, now - record.hidden_cycles * share)
             spans.append(Span(step, start, end - start, record.runs * share))

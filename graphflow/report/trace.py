@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from graphflow.report.profile import Profile
-from graphflow.report.timeline import timeline
+from graphflow.report.timeline import Span, timeline
 
-_TRACKS = {"steps": 1, "phases": 2, "host link": 3}
+_TRACKS = {"steps": 1, "phases": 2, "from the host": 3, "to the host": 4}
 
 
 def trace(profile: Profile) -> str:
-    target = profile.target
+    target, steps = profile.target, profile.steps
 
     def slice_of(track: str, name: str, category: str, start: float, end: float, **args: Any) -> dict[str, Any]:
         # Viewers keep whole nanoseconds, and drop a slice that then overlaps its neighbour.
@@ -27,27 +28,41 @@ def trace(profile: Profile) -> str:
             for name, n in _TRACKS.items()
         ),
     ]
-    fullest, _ = profile.liveness()
-    link_free = 0.0
-    for index, start, length, runs in timeline(profile):
-        step, end = profile.steps[index], start + length
-        name = step.name if abs(runs - 1) < 1e-9 else f"{step.name} ×{runs:,.6g}"
-        share = runs / step.runs
-        args = {
-            "source": str(step.source),
-            "runs": runs,
-            "cycles": length,
-            "exchanged_bytes": step.exchanged_bytes * share,
-        }
-        if step.kind == "transfer":
-            events.append(slice_of("host link", name, step.kind, max(start, link_free), end, **args))
-            link_free = end
-            continue
-        events.append(slice_of("steps", name, step.kind, start, end, **args))
-        memory = {"bytes": int(fullest[index])}
-        events.append({"name": "fullest tile", "ph": "C", "pid": 1, "ts": events[-1]["ts"], "args": memory})
-        for phase in ("sync", "exchange", "copy", "compute"):
-            if cycles := getattr(step.cycles, phase) * share:
-                events.append(slice_of("phases", phase, phase, start, min(start + cycles, end)))
-                start += cycles
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}) + "\n"
+    tracks: dict[str, list[Span]] = {track: [] for track in _TRACKS}
+    for span in timeline(profile):
+        step = steps[span.step]
+        tracks["steps" if step.kind != "transfer" else "from the host" if step.writes else "to the host"].append(span)
+    fullest, shown = profile.liveness()[0].tolist(), None
+    for track, spans in tracks.items():
+        for (index, _, _, runs), start, end in _one_at_a_time(profile, spans):
+            step = steps[index]
+            name = step.name if abs(runs - 1) < 1e-9 else f"{step.name} ×{runs:,.6g}"
+            share = runs / step.runs
+            args = {"cycles": round(end - start), "exchanged_bytes": round(step.exchanged_bytes * share)}
+            events.append(slice_of(track, name, step.kind, start, end, source=str(step.source), runs=runs, **args))
+            if track != "steps":
+                continue
+            if fullest[index] != shown:
+                shown, now = fullest[index], events[-1]["ts"]
+                events.append({"name": "fullest tile", "ph": "C", "pid": 1, "ts": now, "args": {"bytes": shown}})
+            for phase in ("sync", "exchange", "copy", "compute"):
+                if cycles := getattr(step.cycles, phase) * share:
+                    events.append(slice_of("phases", phase, phase, start, start := min(start + cycles, end)))
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}, separators=(",", ":")) + "\n"
+
+
+def _one_at_a_time(profile: Profile, spans: list[Span]) -> Iterator[tuple[Span, float, float]]:
+    """Each span with a start and an end. Transfers that one Overlap hid all end together, so they are moved apart."""
+    steps = [profile.steps[span.step] for span in spans]
+    lengths = [
+        (step.cycles.total + step.hidden_cycles) * span.runs / step.runs
+        for step, span in zip(steps, spans, strict=True)
+    ]
+    starts = [float("inf")]
+    for span, length in zip(spans[::-1], lengths[::-1], strict=True):
+        starts.append(min(span.start + span.duration, starts[-1]) - length)
+    end = 0.0
+    for span, start, length in zip(spans, starts[:0:-1], lengths, strict=True):
+        start = max(start, end)
+        end = start + length
+        yield span, start, end

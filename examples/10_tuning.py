@@ -1,0 +1,58 @@
+"""Tuning by the profile: one slow program, three findings, and a fast one.
+
+The program sums each column of a matrix. Every version gives the same sums, and each repairs what the profile of the
+one before ranks first. docs/tuning.md goes through the output.
+"""
+
+import numpy as np
+
+import graphflow as gf
+from graphflow import Input, Output
+
+TILES, ROWS, COLUMNS = 64, 256, 1536
+
+
+@gf.codelet(cycles=lambda columns: 10 + columns.size // 2)
+def column_sums(columns: Input[np.float32], sums: Output[np.float32]) -> None:
+    for i in range(sums.size):
+        sums[i] = columns[i].sum()
+
+
+def build(by_columns=False, vertices_per_tile=1, transposed=False):
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=TILES))
+    if transposed:
+        matrix = graph.add_variable(np.float32, (COLUMNS, ROWS), "matrix").T
+    else:
+        matrix = graph.add_variable(np.float32, (ROWS, COLUMNS), "matrix")
+    sums = graph.add_variable(np.float32, COLUMNS, "sums")
+    tile_of_column = np.arange(COLUMNS) * TILES // COLUMNS
+    graph.set_tile_mapping(sums, tile_of_column)
+    graph.set_tile_mapping(matrix, tile_of_column if by_columns else np.arange(ROWS)[:, None] * 4 // ROWS)
+
+    tiles = np.repeat(np.arange(TILES), vertices_per_tile)
+    columns = matrix.T.reshape(len(tiles), -1, ROWS)
+    step = graph.add_compute_set("sum")
+    graph.add_vertices(step, column_sums, tiles, columns=columns, sums=sums.reshape(len(tiles), -1))
+    return graph, gf.Execute(step), matrix, sums
+
+
+versions = {
+    "As first written": {},
+    "Mapped by columns": {"by_columns": True},
+    "A vertex for each worker": {"by_columns": True, "vertices_per_tile": 6},
+    "Stored by columns": {"by_columns": True, "vertices_per_tile": 6, "transposed": True},
+}
+values = np.random.default_rng(0).integers(0, 100, (ROWS, COLUMNS))
+profiles = []
+for title, repairs in versions.items():
+    graph, program, matrix, sums = build(**repairs)
+    with gf.Engine(graph, program) as engine:
+        engine.write(matrix, values)
+        engine.run()
+        np.testing.assert_array_equal(engine.read(sums), values.sum(axis=0))
+    profiles.append(engine.profile())
+    print(f"{title}\n{profiles[-1].summary()}\n")
+print(profiles[0].compare(profiles[-1]))
+
+first_findings = [finding.kind for profile in profiles for finding in profile.findings[:1]]
+assert first_findings == ["exchange hot spot", "idle workers", "hidden rearrangement"]
