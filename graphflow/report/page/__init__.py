@@ -1,16 +1,76 @@
-"""A profile as one HTML page that needs nothing else."""
+"""A profile as one HTML page that needs nothing else.
+
+`content` turns the profile into records, and `arrays` and `matrices` fit its per-tile data into the room that is left.
+The scripts in `static` draw them, with the plotting library that `library` finds.
+"""
 
 from __future__ import annotations
 
+import base64
+import json
+import zlib
+from functools import cache
 from html import escape
+from importlib.resources import files
+from string import Template
 
+from graphflow.report.page.arrays import TileArrays
+from graphflow.report.page.content import content, shown
+from graphflow.report.page.library import library
+from graphflow.report.page.matrices import matrices
 from graphflow.report.profile import Profile
 
+__all__ = ["framed", "page"]
 
-def page(profile: Profile) -> str:
-    return f'<!doctype html>\n<meta charset="utf-8">\n<title>graphflow</title>\n<pre>{escape(profile.report())}</pre>\n'
+#: The page is no larger than this, unless its records alone are.
+MOST_BYTES = 4_900_000
+#: The part of the room for data that the exchange matrices may take.
+_MATRIX_SHARE = 0.3
+#: They share one scope, and each uses only those before it.
+_SCRIPTS = (
+    *("dom", "format", "theme", "unpack", "model", "scopes", "selection", "widgets", "table", "chart", "detail"),
+    *("answer", "overview", "timeline", "steps", "tiles", "memory", "exchange", "tree", "dataflow", "main"),
+)
+
+
+def page(profile: Profile, most_bytes: int = MOST_BYTES) -> str:
+    template = Template(_static("page.html"))
+    parts = {"title": escape(shown(profile.target.name)), **_fixed_parts()}
+    # Base 64 makes four characters of three bytes, and data that does not compress grows by less than 0.1%.
+    room = int((most_bytes - len(template.safe_substitute(parts).encode())) * 0.749)
+
+    arrays = TileArrays(profile.target.num_tiles)
+    exchange, packed_matrices = matrices(profile, int(room * _MATRIX_SHARE))
+    records = zlib.compress(json.dumps(content(profile, arrays) | exchange, separators=(",", ":")).encode())
+    packed_matrices = zlib.compress(packed_matrices)
+    packed_arrays = zlib.compress(arrays.pack(room - len(records) - len(packed_matrices)))
+    # Users' text travels only inside these, so none of it can be read as markup.
+    data = {"records": _base64(records), "matrices": _base64(packed_matrices), "arrays": _base64(packed_arrays)}
+    return template.substitute(parts | data)
 
 
 def framed(profile: Profile) -> str:
     """For a notebook: the page in a frame of its own, so that several can show at once."""
-    return f'<iframe sandbox="allow-scripts" style="width:100%;height:720px" srcdoc="{escape(page(profile))}"></iframe>'
+    return (
+        '<iframe sandbox="allow-scripts" title="graphflow profile" style="width:100%;height:820px;border:0" '
+        f'srcdoc="{escape(page(profile))}"></iframe>'
+    )
+
+
+@cache
+def _fixed_parts() -> dict[str, str]:
+    code, notice = library()
+    return {
+        "style": _static("page.css"),
+        "script": "\n".join(_static(f"{name}.js") for name in _SCRIPTS),
+        "notice": escape(notice),
+        "library": _base64(zlib.compress(code)),
+    }
+
+
+def _static(name: str) -> str:
+    return (files(__name__) / "static" / name).read_text(encoding="utf-8")
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,86 @@
+// The first view: what to change, where the cycles go, and how the figures were made.
+
+const FINDINGS_SHOWN = 4;
+/** The view that shows each kind of finding best. Any other kind opens the timeline. */
+const EVIDENCE = {
+  "unbalanced tiles": { view: "tiles", metric: "compute" },
+  "unused tiles": { view: "tiles", metric: "compute" },
+  "idle workers": { view: "tiles", metric: "workers" },
+  "hidden rearrangement": { view: "tiles", metric: "copy" },
+  "exchange hot spot": { view: "exchange" },
+  "traffic across chips": { view: "exchange" },
+  "tile near its limit": { view: "memory", detail: "tile" },
+  "out of memory": { view: "memory", detail: "tile" },
+};
+
+function overviewView() {
+  const items = profile.findings.map(findingItem);
+  const rest = items.splice(FINDINGS_SHOWN);
+  const findings = items.length
+    ? [items, rest.length > 0 && h("details", h("summary.more", `${plural(rest.length, "more finding")}`), rest)]
+    : empty("No findings: none of the checks found anything worth changing.");
+
+  const scoped = rootScope.children.some((node) => node.children);
+  const table = new Table(
+    [{ title: scoped ? "Scope" : "Step", type: "name", value: (node) => node.name }, ...cycleColumns(most(rootScope.children, (node) => node.total))],
+    { sortBy: "Cycles", batch: 12, children: (node) => node.children, onclick: (node) => chooseStep(node.step), isChosen: (node) => node.step === chosen.step },
+  );
+  return {
+    element: [
+      card("Findings", items.length > 1 && note("The most at stake first"), findings),
+      steps.length > 0 && card("Where the cycles go", null, table.element),
+      h("div.pair", targetCard(), profile.measured ? hostCard(profile.measured) : estimateCard()),
+    ],
+    update: () => table.show(rootScope.children),
+  };
+}
+
+function findingItem(finding) {
+  const step = steps[finding.steps[0]];
+  const subject = { ...(step && { step, lens: "step", detail: "step" }), ...(finding.tile != null && { tile: finding.tile }) };
+  const evidence = EVIDENCE[finding.kind] ?? { view: "timeline" };
+  return h(
+    "article.finding",
+    h("div.stake", h("strong", percent(finding.share)), h("span", finding.bytes ? "of the tile" : "of the run"), h("span", finding.bytes ? bytes(finding.bytes) : modelledTime(finding.cycles))),
+    h(
+      "div",
+      h("h3", capital(finding.kind)),
+      h("p", finding.message),
+      h("p.remedy", finding.remedy),
+      sourceLine(finding.source),
+      h(
+        "div.links",
+        h("button.plain", { onclick: () => choose({ ...subject, ...evidence, reveal: true }) }, `Show in ${capital(evidence.view)}`),
+        finding.steps.slice(0, 3).map((index) => stepLink(steps[index])),
+        finding.tile != null && tileLink(finding.tile, { ...subject, detail: "tile" }),
+      ),
+    ),
+  );
+}
+
+function targetCard() {
+  return card("On the modelled target", null, facts([
+    ["Tiles", `${count(target.tiles)}, each with ${plural(target.workers, "worker")}`],
+    ["Memory of a tile, mean at peak", bytes(profile.memory.mean)],
+    ["Exchanged between tiles", bytes(profile.exchangedBytes)],
+    ["Over the host link", bytes(profile.hostBytes)],
+  ]));
+}
+
+function hostCard({ mode, threads, compile_seconds, run_seconds }) {
+  return card(
+    "Measured on the host",
+    null,
+    facts([["Compile", duration(compile_seconds)], ["Run", duration(run_seconds)], ["Mode", `${mode}, ${plural(threads, "thread")}`]]),
+    note("These time the simulation, and say nothing about the chip."),
+  );
+}
+
+function estimateCard() {
+  const { assumptions } = profile;
+  return card(
+    "Estimated without running",
+    null,
+    assumptions.length ? [note("It assumes that:"), h("ul", assumptions.map((text) => h("li", text)))] : note("Nothing in this program's course depends on data, so nothing was assumed."),
+  );
+}

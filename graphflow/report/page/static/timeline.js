@@ -1,0 +1,165 @@
+// The run in modelled time: lanes of scopes and steps, above what every tile is doing.
+
+const SUPERSTEP = ["sync", "exchange", "copy", "compute", "host"];
+const SCOPE_LANES = 3, LANE_PIXELS = 22, LETTER_PIXELS = 6.4, SAMPLES_PER_PIXEL = 4;
+
+/** `start` is where the tiles begin a span. A transfer that an Overlap hid began earlier, at `begun`. */
+const spans = profile.spans.map(([index, begun, length, runs]) => {
+  const [step, end] = [steps[index], begun + length];
+  return { step, runs, begun, end, start: Math.max(begun, end - (step.total * runs) / step.runs) };
+});
+const spanAt = (time) => spans[lastAtMost(spans.length, (i) => spans[i].start, time)];
+const isFolded = (span) => span.runs >= 1.5;
+
+/** Rows of `{start, end, name, span or scope}`: the scopes from the outermost, the steps, and the host link. */
+function timelineLanes() {
+  const lanes = [];
+  for (const span of spans.filter((span) => span.end > span.start)) {
+    lineage(span.step.node).slice(1, -1).slice(0, SCOPE_LANES).forEach((scope, depth) => {
+      const last = (lanes[depth] ??= { title: depth ? "" : "scopes", items: [] }).items.at(-1);
+      if (last?.scope === scope && span.start - last.end < 1e-9 * span.start) last.end = span.end;
+      else lanes[depth].items.push({ start: span.start, end: span.end, name: scope.name, scope });
+    });
+  }
+  const item = (span, start) => ({ start, end: span.end, span, name: `${isFolded(span) ? `${count(span.runs)} × ` : ""}${span.step.node.name}` });
+  lanes.push({ title: "steps", items: spans.map((span) => item(span, span.start)) });
+  const transfers = spans.filter(({ step }) => step.kind === "transfer").map((span) => item(span, span.begun));
+  return transfers.length ? [...lanes, { title: "host link", items: transfers, fill: "host" }] : lanes;
+}
+
+function phaseAt(span, time) {
+  let cycles = clamp(ratio(time - span.start, span.end - span.start), 0, 1) * span.step.total;
+  for (const phase of SUPERSTEP) {
+    if (cycles < span.step.cycles[phase]) return [phase, cycles];
+    cycles -= span.step.cycles[phase];
+  }
+  return ["idle", 0];
+}
+
+/** For each of `rows` bands of tiles, the cycles that its busiest tile spends in a phase, over all the step's runs. */
+function bandCycles(step, phase, rows) {
+  const bands = new Float32Array(rows);
+  if (!step.tiles?.[phase]) return bands.fill(Infinity);
+  const [[place, times], launch] = [step.tiles[phase], phase === "compute" ? launchOf(step) * step.runs : 0];
+  bands.fill(launch);
+  arrays[place].forRuns((first, stop, value) => {
+    const last = Math.min(rows, Math.ceil((stop * rows) / target.tiles));
+    for (let row = Math.floor((first * rows) / target.tiles); row < last; row++) {
+      bands[row] = Math.max(bands[row], launch + value * times);
+    }
+  });
+  return bands;
+}
+
+/** Each pixel is the mean of a few moments within it, scattered so that the rounds of a loop do not beat against them. */
+function timelinePixels({ low, high }, width, rows, known) {
+  const colours = Object.fromEntries([...SUPERSTEP, "idle"].map((name) => [name, channels(colour(name))]));
+  const [pixels, mixed, idle] = [new Uint32Array(width * rows), new Float32Array(3 * rows), colours.idle];
+  for (let column = 0; column < width; column++) {
+    mixed.fill(0);
+    for (let sample = 0; sample < SAMPLES_PER_PIXEL; sample++) {
+      const time = low + ((column + (sample + ((column * 0.618) % 1)) / SAMPLES_PER_PIXEL) / width) * (high - low);
+      const span = spanAt(time);
+      const [phase, cycles] = phaseAt(span, time);
+      const key = `${span.step.index} ${phase}`;
+      if (!known.has(key)) known.set(key, bandCycles(span.step, phase, rows));
+      const [bands, busy] = [known.get(key), colours[phase]];
+      for (let row = 0; row < rows; row++) {
+        const shade = cycles < bands[row] ? busy : idle;
+        for (let i = 0; i < 3; i++) mixed[3 * row + i] += shade[i] / SAMPLES_PER_PIXEL;
+      }
+    }
+    for (let row = 0; row < rows; row++) pixels[row * width + column] = pixel(mixed[3 * row], mixed[3 * row + 1], mixed[3 * row + 2]);
+  }
+  return pixels;
+}
+
+function spanTip(span) {
+  const { step, runs } = span;
+  return [step.name, `${plural(step.total / step.runs, "cycle")} a run · ${modelledTime(step.total / step.runs)}`, isFolded(span) && `${count(runs)} runs folded into one`];
+}
+
+function lanesChart(x) {
+  const lanes = timelineLanes();
+  const itemAt = (time, y) => lanes[Math.floor(y)]?.items.findLast((item) => item.start <= time && time < item.end);
+  const chart = new Chart({
+    ...{ label: "Scopes and steps over time", height: LANE_PIXELS * lanes.length + 8, zooms: "width", yLabel: " " },
+    ...{ x, y: extent(lanes.length, { downwards: true }) },
+    tip(time, y) {
+      const item = itemAt(time, y);
+      return item && (item.span ? spanTip(item.span) : [item.name, `${plural(item.end - item.start, "cycle")} · click to zoom`]);
+    },
+    click(time, y) {
+      const item = itemAt(time, y);
+      if (item?.span) chooseStep(item.span.step);
+      else if (item) x.show(item.start, item.end);
+    },
+    draw(width) {
+      const [boxes, labels, each] = [[], [], (x.high - x.low) / width];
+      const [picked, plain, host] = ["picked", "lane", "host-lane"].map(colour);
+      lanes.forEach(({ items, fill }, lane) => {
+        let last;
+        for (const { start, end, name, span } of items) {
+          const [left, right] = [Math.max(start, x.low), Math.min(end, x.high)];
+          if (right <= left) continue;
+          const fill_color = span?.step === chosen.step ? picked : fill ? host : plain;
+          const room = (right - left) / each;
+          // Slivers join into one box.
+          if (room < 3 && last?.sliver && last.fill_color === fill_color && left - last.right < each) last.right = Math.max(right, last.right);
+          else boxes.push((last = { left, right: room < 3 ? Math.max(right, left + each) : right - each, sliver: room < 3, bottom: lane + 0.06, top: lane + 0.94, fill_color }));
+          if (room > 34) labels.push({ x: left + 5 * each, y: lane + 0.54, text: shortened(name, Math.floor((room - 8) / LETTER_PIXELS)) });
+        }
+      });
+      showBoxes(boxes);
+      showLabels(labels);
+    },
+  });
+  const [showBoxes, showLabels] = [chart.boxes(), chart.labels("ink")];
+  chart.yAxis.setv({ axis_label: null, major_tick_line_color: null, ticker: new Bokeh.FixedTicker({ ticks: lanes.map((_, lane) => lane + 0.5) }) });
+  chart.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => lanes[Math.floor(tick)].title);
+  return chart;
+}
+
+function timelineView() {
+  if (!totalCycles) return { element: card("Timeline", null, empty("Nothing ran.")) };
+  const x = extent(totalCycles, { least: 20 });
+  const [height, known] = [clamp(Math.min(innerHeight - 420, 60 + 40 * target.tiles), 160, 640), new Map()];
+  const tileAt = (y) => clamp(Math.floor(y), 0, target.tiles - 1);
+  const lanes = lanesChart(x.linked());
+  const tiles = new Chart({
+    ...{ label: "What each tile does over time", height, zooms: "width", xLabel: "modelled cycles", yLabel: "tile" },
+    ...{ x, y: extent(target.tiles, { downwards: true }) },
+    tip(time, y) {
+      const [span, tile] = [spanAt(time), tileAt(y)];
+      const [phase] = phaseAt(span, time);
+      const own = span.step.tiles?.[phase] && ` · ${grainOf(span.step) > 1 ? "at most " : ""}${count(byTile(phase, span.step)[tile])} on ${tilesName(tile)}`;
+      return [...spanTip(span), [swatch(phase), `${phase}: ${plural(ratio(span.step.cycles[phase], span.step.runs) || 0, "cycle")}`, own]];
+    },
+    click: (time, y) => chooseStep(spanAt(time).step, { tile: tileAt(y) }),
+    draw: (width) => showPixels(timelinePixels(x, width, Math.min(target.tiles, height - 50), known), width),
+  });
+  const showPixels = tiles.raster();
+
+  function reveal() {
+    const span = spans.find(({ step }) => step === chosen.step);
+    if (span) x.show(span.begun - 0.6 * (span.end - span.begun), span.end + 0.6 * (span.end - span.begun));
+  }
+  const shown = SUPERSTEP.filter((phase) => profile.cycles[phase]);
+  return {
+    element: card(
+      "Timeline",
+      [legend([...shown, "idle"]), h("button.plain", { onclick: reveal }, "Zoom to step"), zoomButtons(x)],
+      lanes.element,
+      tiles.element,
+      note(
+        `${ZOOM_HINT} Every run of a step is drawn at its mean length, with its write-back as part of the exchange, and a row of pixels shows its busiest tile.`,
+        spans.some(isFolded) && " The later rounds of a long loop are folded into one, marked ×.",
+        steps.some((step) => grainOf(step) > 1) && " The tiles of cheaper steps are binned.",
+      ),
+    ),
+    update(changes) {
+      if (changes.reveal) reveal();
+      lanes.redraw();
+    },
+  };
+}
