@@ -77,7 +77,7 @@ def _balance(step: _Step) -> Iterator[Finding]:
     compute = step.tiles.compute.dense(np.float64)
     if not compute.any():
         return
-    used, tile, tiles = np.count_nonzero(compute), int(compute.argmax()), step.target.num_tiles
+    used, tile, tiles = int(np.count_nonzero(compute)), int(compute.argmax()), step.target.num_tiles
     # With cycles that depend on data, each execution may wait for a different tile.
     longest, mean = step.record.cycles.compute - step.record.runs * step.target.launch_cycles, compute.sum() / used
     if longest > UNBALANCED * mean and longest - mean > step.record.overhead_cycles:
