@@ -234,7 +234,7 @@ def _tiny_supersteps(profile: Profile) -> Iterator[Finding]:
 def _host_link(profile: Profile) -> Iterator[Finding]:
     exposed = sorted((step for step in profile.steps if step.cycles.host), key=lambda step: -step.cycles.host)
     # Loading the inputs once and fetching the results once is not a fault.
-    if not any(step.runs > 1 for step in exposed):
+    if all(step.runs == 1 for step in exposed) and len({(s.name, s.source) for s in exposed}) == len(exposed):
         return
     waiting, on_tiles = profile.cycles.host, profile.cycles.total - profile.cycles.host
     hidden = sum(step.hidden_cycles for step in profile.steps)

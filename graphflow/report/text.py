@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 
 from graphflow.report.findings import memory_remedy
 from graphflow.report.profile import Profile
-from graphflow.report.records import Cycles, Finding
+from graphflow.report.records import Cycles, Finding, StepRecord
+from graphflow.source import SourceLine
 
 _STEPS_SHOWN, _FINDINGS_SHOWN, _HOLDINGS_SHOWN = 8, 3, 6
 
@@ -15,11 +17,23 @@ _STEPS_SHOWN, _FINDINGS_SHOWN, _HOLDINGS_SHOWN = 8, 3, 6
 def summary(profile: Profile) -> str:
     steps = sorted((step for step in profile.steps if step.cycles.total), key=lambda step: -step.cycles.total)
     lines = _totals(profile)
-    if steps:
-        rows = [(f"{s.cycles.total:,}", f"{s.runs:,}", s.name, str(s.source)) for s in steps[:_STEPS_SHOWN]]
-        lines += table([("cycles", "runs", "step", ""), *rows], ">><<")
-    if len(steps) > _STEPS_SHOWN:
-        lines.append(f"  and {len(steps) - _STEPS_SHOWN:,} cheaper steps")
+    # A loop in Python makes many steps of one name on one line, which would fill the table.
+    alike: dict[tuple[str, SourceLine], list[StepRecord]] = defaultdict(list)
+    for step in steps:
+        alike[step.name, step.source].append(step)
+    shown = sorted(alike.values(), key=lambda group: -sum(step.cycles.total for step in group))[:_STEPS_SHOWN]
+    rows = [
+        (
+            f"{sum(step.cycles.total for step in group):,}",
+            f"{sum(step.runs for step in group):,}",
+            group[0].name + f" ({len(group):,} steps)" * (len(group) > 1),
+            str(group[0].source),
+        )
+        for group in shown
+    ]
+    lines += table([("cycles", "runs", "step", ""), *rows], ">><<") if rows else []
+    if rest := len(steps) - sum(map(len, shown)):
+        lines.append(f"  and {rest:,} cheaper step{'s' * (rest > 1)}")
     findings = [finding for finding in profile.findings if finding.kind != "no estimate"]
     lines += _findings(findings[:_FINDINGS_SHOWN])
     if len(findings) > _FINDINGS_SHOWN:

@@ -152,6 +152,15 @@ def test_an_overlap_is_not_advised_when_there_is_one_already():
     assert finding.kind == "waiting for the host" and "too little compute" in finding.remedy
 
 
+def test_transfers_that_python_unrolled_count_as_repeated():
+    graph = machine()
+    feed, x, y = graph.add_input_stream("feed", np.int32, 1), ints(graph, [0], name="x"), ints(graph, [0], name="y")
+    assert gf.estimate(graph, gf.Sequence(gf.Copy(feed, x), gf.Copy(feed, y))).findings == ()
+    profile = gf.estimate(graph, gf.Sequence(*(gf.Copy(feed, x) for _ in range(20))))
+    assert [finding.kind for finding in profile.findings] == ["waiting for the host"]
+    assert "-> x (20 steps)" in profile.summary() and "cheaper" not in profile.summary()
+
+
 def test_work_that_moves_from_tile_to_tile():
     graph = machine(tiles_per_chip=4, workers=1)
     left, compute_set = ints(graph, [[50], [0], [0], [0]], np.arange(4)[:, None]), graph.add_compute_set()
