@@ -41,7 +41,7 @@ from graphflow.graph.programs import (
     Switch,
 )
 from graphflow.graph.streams import InputStream, OutputStream, RemoteBuffer
-from graphflow.graph.tensor import Footprint, Tensor, concat, shared
+from graphflow.graph.tensor import Footprint, Tensor, concat, jagged, shared
 from graphflow.graph.vertices import ComputeSet
 from graphflow.output import check_output, open_output
 from graphflow.report.profile import Profile
@@ -110,6 +110,7 @@ __all__ = [
     "codelet",
     "concat",
     "estimate",
+    "jagged",
     "open_output",
     "planner",
     "shared",

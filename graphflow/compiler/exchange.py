@@ -48,7 +48,7 @@ def _plan_copy(step: CopyStep, used: Uses, placement: Placement) -> Traffic:
     keys, owners, tiles = placement.keys, placement.owners, placement.num_tiles
     pieces, tile = owners.split_boxes(keys.keyed(step.pairs.swapped().simplified()))
     wanted = keys.intervals(replace(pieces.swapped(), item=tile).simplified())
-    received = wanted.union().minus(owners.held)
+    received = owners.remote(wanted.union())
     filled = totals(tile, pieces.size, tiles)
     copied = filled - received.sizes_by_label(tiles)
 
@@ -95,7 +95,7 @@ class _Superstep:
         in_place[in_place] = packed_on_tile(access, view[in_place], tile[in_place], self.placement)
         buffer = totals(tile, access.view_bytes[view] * ~in_place, tiles)
 
-        remote = on_tile[absent > 0].union().minus(owners.held)
+        remote = owners.remote(on_tile[absent > 0].union())
         remote_bytes = remote.sizes_by_label(tiles)
         copied_in = ByTile.of(buffer - self._receive(remote)) if access.reads else _NONE
         copied_out = ByTile.of(buffer - remote_bytes) if access.writes else _NONE
@@ -114,7 +114,7 @@ class _Superstep:
         # Each footprint is a region of its own, and they come last.
         keys = keys[int(np.searchsorted(keys.label, len(access.shape))) :]
         on_tile = keys.labelled(tile_of[keys.label])
-        received = self._receive(on_tile.union().minus(owners.held))
+        received = self._receive(owners.remote(on_tile.union()))
         snapshot = on_tile[stale[keys.label]].union()
         local = ByTile.of(totals(snapshot.label, owners.held_within(snapshot), tiles))
         return Staging(access, group.source(0), ByTile.of(received), local, local, _NONE)

@@ -14,7 +14,7 @@ from graphflow.dtypes import as_dtype
 from graphflow.errors import GraphError, GraphIndexError
 from graphflow.graph.strided import Shape, View, as_axis, as_shape, concatenated
 from graphflow.graph.views import Views
-from graphflow.regions.arrays import Ints, ints
+from graphflow.regions.arrays import Ints, ints, starts_of
 
 
 class Tensor:
@@ -123,15 +123,27 @@ class Tensor:
             at = np.arange(1, int(at)) * (length // at)
         return self.slices(np.append(0, at), np.append(at, length), axis)
 
-    def slices(self, starts: ArrayLike, stops: ArrayLike, axis: int = 0) -> Sequence[Tensor]:
-        """`[t[a:b] for a, b in zip(starts, stops)]` along `axis`, at no cost for each slice. They may overlap."""
-        axis = as_axis(axis, self.ndim)
-        length = self.shape[axis]
+    def slices(self, starts: ArrayLike, stops: ArrayLike, axis: int | Sequence[int] = 0) -> Sequence[Tensor]:
+        """`[t[a:b] for a, b in zip(starts, stops)]` along `axis`, at no cost for each slice. They may overlap.
+
+        With a tuple of axes, `starts` and `stops` have a list for each, and the slices are blocks.
+        """
+        several = isinstance(axis, Sequence)
+        axes = [as_axis(each, self.ndim) for each in (axis if isinstance(axis, Sequence) else [axis])]
         ends = [_integers(values, "slices") for values in (starts, stops)]
-        if ends[0].ndim != 1 or ends[0].shape != ends[1].shape:
-            raise GraphError(f"slices takes two lists of one length, not shapes {ends[0].shape} and {ends[1].shape}.")
-        start, stop = (np.clip(np.where(at < 0, at + length, at), 0, length) for at in ends)
-        return TensorList(Views.slices(self._view, axis, start, np.maximum(start, stop)))
+        if (
+            ends[0].shape != ends[1].shape
+            or ends[0].ndim != 1 + several
+            or (several and len(ends[0]) != len(set(axes)))
+        ):
+            wanted = "lists of one length" + f" for each of {len(axes)} different axes" * several
+            raise GraphError(f"slices takes two {wanted}, not shapes {ends[0].shape} and {ends[1].shape}.")
+        table = Views.of([self._view])[np.zeros(ends[0].shape[-1], np.int64)]
+        for each, first, last in zip(axes, *map(np.atleast_2d, ends), strict=True):
+            length = self.shape[each]
+            start, stop = (np.clip(np.where(at < 0, at + length, at), 0, length) for at in (first, last))
+            table.narrow(each, start, np.maximum(start, stop))
+        return TensorList(table)
 
     def only(self, indices: ArrayLike) -> Footprint:
         """This tensor for an `Input`, with the promise that the codelet reads only these flat indices."""
@@ -173,6 +185,22 @@ class TensorList(Sequence[Tensor]):
         return f"<list of {len(self):,} {self._views.dtype} tensors>"
 
 
+class Jagged(Sequence[Sequence[Tensor]]):
+    """What `jagged` returns."""
+
+    def __init__(self, tensors: Sequence[Tensor], counts: Ints) -> None:
+        self._tensors, self._cuts = tensors, starts_of(counts)
+
+    def __len__(self) -> int:
+        return len(self._cuts) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[each] for each in chosen]
+        return self._tensors[int(self._cuts[chosen]) : int(self._cuts[chosen + 1])]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Footprint:
     """What `tensor.only(indices)` returns."""
@@ -195,6 +223,17 @@ class Shared:
 def shared(value: Any) -> Shared:
     """Marks a field of `add_vertices` as the same for every vertex."""
     return value if isinstance(value, Shared) else Shared(value)
+
+
+def jagged(tensors: Sequence[Tensor], counts: ArrayLike) -> Sequence[Sequence[Tensor]]:
+    """The tensors in consecutive lists of these lengths, or of this one length, for a `list[...]` field of
+    `add_vertices`. If they come from `slices` or `split`, it costs nothing for each list."""
+    sizes = _integers(counts, "jagged")
+    if not sizes.ndim and sizes > 0:
+        sizes = np.full(len(tensors) // sizes, sizes)
+    if sizes.ndim != 1 or (sizes < 0).any() or sizes.sum() != len(tensors):
+        raise GraphError(f"jagged cannot cut {len(tensors):,} tensors into lists of length {counts!r}.")
+    return Jagged(tensors, sizes)
 
 
 def concat(tensors: Iterable[Tensor], axis: int = 0) -> Tensor:

@@ -47,9 +47,13 @@ class Views:
     @staticmethod
     def slices(view: View, axis: int, start: Ints, stop: Ints) -> Views:
         table = Views.of([view])[np.zeros(len(start), np.int64)]
-        table.offset[:] += start * view.strides[axis]
-        table.shape[:, axis] = stop - start
+        table.narrow(axis, start, stop)
         return table
+
+    def narrow(self, axis: int, start: Ints, stop: Ints) -> None:
+        """Slices each row of a table that nothing else refers to yet."""
+        self.offset[:] += start * self.strides[:, axis]
+        self.shape[:, axis] = stop - start
 
     @staticmethod
     def rows(view: View) -> Views:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ class Owners:
 
     edges: Ints
     tile: Ints
+    _words_before: dict[int, Ints] = field(default_factory=dict)
 
     @staticmethod
     def paint(strokes: Intervals, tiles: Ints, size: int) -> Owners:
@@ -73,11 +74,25 @@ class Owners:
             return np.zeros(len(keys), np.int64)
         return self._held_below(keys.label, keys.stop) - self._held_below(keys.label, keys.start)
 
+    def remote(self, wanted: Intervals) -> Intervals:
+        """The parts of normal intervals that are not on the tile that labels them."""
+        if not len(wanted) or not len(self.held):
+            return wanted
+        # Only the runs that matter are subtracted, so that a step costs nothing for the graph's other variables.
+        starts, shift = self._held_line[0], wanted.label * (self.edges[-1] + 1)
+        first = np.maximum(np.searchsorted(starts, shift + wanted.start, "right") - 1, 0)
+        stop = np.searchsorted(starts, shift + wanted.stop)
+        first[1:] = np.maximum(first[1:], stop[:-1])
+        row, rank = enumerate_counts(np.maximum(stop - first, 0))
+        return wanted.minus(self.held[first[row] + rank])
+
     def words(self, keys: Intervals, word: int) -> Ints:
         """The words that carry each interval, when every tile's piece of it is padded to whole words."""
         first, last = self.run_of(keys.start), self.run_of(keys.stop - 1)
         head = -(-(np.minimum(self.edges[first + 1], keys.stop) - keys.start) // word)
-        before = starts_of(-(-np.diff(self.edges) // word))
+        if word not in self._words_before:
+            self._words_before[word] = starts_of(-(-np.diff(self.edges) // word))
+        before = self._words_before[word]
         rest = before[last] - before[first + 1] - (self.edges[last] - keys.stop) // word
         return head + np.where(last > first, rest, 0)
 
