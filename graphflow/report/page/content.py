@@ -61,7 +61,9 @@ def content(profile: Profile, arrays: TileArrays) -> Record:
             }
             for allocation in profile.allocations
         ],
-        "program": [vars(node) | {"name": shown(node.name), "source": sources[node.source]} for node in profile.program],
+        "program": [
+            vars(node) | {"name": shown(node.name), "source": sources[node.source]} for node in profile.program
+        ],
         "findings": [
             vars(finding)
             | {

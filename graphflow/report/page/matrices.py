@@ -1,4 +1,4 @@
-"""The exchange matrices of the whole run and of the costliest exchanges, each as fine as its share of a budget allows."""
+"""The matrices of the whole run and of the costliest exchanges, each as fine as its share of a budget allows."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def matrices(profile: Profile, budget: int) -> tuple[dict[str, Any], bytes]:
             alike[tuple(way and way.packed for way in (tiles.fetched, tiles.written_back))].append(step)
     groups = sorted(alike.values(), key=lambda steps: -sum(step.cycles.exchange for step in steps))[:MOST_MATRICES]
 
-    shapes, packed, of_step = [], [], {}
+    shapes, packed = [], []
+    of_step: dict[int, int] = {}
     for place, steps in enumerate([[], *groups] if groups else []):
         grain = -(-profile.target.num_tiles // (_FINE_ROWS if place <= _FINE_MATRICES else _COARSE_ROWS))
         matrix = profile.exchange_matrix(steps[0] if steps else None, grain)

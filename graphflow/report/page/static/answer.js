@@ -10,7 +10,11 @@ function answerStrip() {
     h(
       "section",
       h("h2", "Memory"),
-      h(`p.figure.${over ? "bad" : "good"}`, over ? "Does not fit" : "Fits", h("small", over ? `${plural(over, "tile")} over` : `${percent(peak / limit)} full`)),
+      h(
+        `p.figure.${over ? "bad" : "good"}`,
+        over ? "Does not fit" : "Fits",
+        h("small", over ? `${plural(over, "tile")} over` : `${percent(peak / limit)} full`),
+      ),
       note(`${bytes(peak)} of ${bytes(limit)} on `, tileLink(fullest, { view: "memory", lens: "run" })),
     ),
     h(

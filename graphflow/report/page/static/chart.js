@@ -1,10 +1,13 @@
 // Plots, drawn with BokehJS. Each draws only what is in its window, so its cost follows the pixels and not the profile.
 
 let libraryLoaded;
-const loadLibrary = () => (libraryLoaded ??= inflated("library").text().then((code) => {
-  document.head.append(h("script", code));
-  Bokeh.logger.set_level("warn");
-}));
+const loadLibrary = () =>
+  (libraryLoaded ??= inflated("library")
+    .text()
+    .then((code) => {
+      document.head.append(h("script", code));
+      Bokeh.logger.set_level("warn");
+    }));
 
 const FONT = "system-ui, sans-serif";
 /** The same for every plot, so that stacked plots line up. */
@@ -14,24 +17,36 @@ const charts = new Set();
 
 /** The part of 0..`end` that is shown, at least `least` wide. */
 function extent(end, { least = 1, downwards = false } = {}) {
-  const range = new Bokeh.Range1d({ start: downwards ? end : 0, end: downwards ? 0 : end, bounds: [0, end], min_interval: Math.min(least, end) });
+  const range = new Bokeh.Range1d({
+    start: downwards ? end : 0,
+    end: downwards ? 0 : end,
+    bounds: [0, end],
+    min_interval: Math.min(least, end),
+  });
   return {
     range,
-    get low() { return Math.min(range.start, range.end); },
-    get high() { return Math.max(range.start, range.end); },
+    get low() {
+      return Math.min(range.start, range.end);
+    },
+    get high() {
+      return Math.max(range.start, range.end);
+    },
     show(low, high) {
       const width = clamp(high - low, range.min_interval, end);
       const from = clamp((low + high - width) / 2, 0, end - width);
       range.setv(downwards ? { start: from + width, end: from } : { start: from, end: from + width });
     },
     zoom(factor) {
-      const [middle, half] = [(this.low + this.high) / 2, (this.high - this.low) / 2 / factor];
+      const [middle, half] = [(this.low + this.high) / 2, Math.min(end, (this.high - this.low) / 2 / factor)];
       this.show(middle - half, middle + half);
     },
     /** The same extent for a second plot, which Bokeh does not allow to share a range. */
     linked() {
       const other = extent(end, { least, downwards });
-      for (const [from, to] of [[range, other.range], [other.range, range]]) {
+      for (const [from, to] of [
+        [range, other.range],
+        [other.range, range],
+      ]) {
         from.change.connect(() => to.setv({ start: from.start, end: from.end }));
       }
       return other;
@@ -42,20 +57,36 @@ function extent(end, { least = 1, downwards = false } = {}) {
   };
 }
 
-function zoomButtons(...extents) {
-  const button = (text, label, factor) => h("button", { "aria-label": label, onclick: () => extents.forEach((extent) => extent.zoom(factor)) }, text);
-  return h("div.segments", button("−", "Zoom out", 0.5), button("+", "Zoom in", 2), button("All", "Show all", 0));
+function zoomButtons(extents, what) {
+  const button = (text, label, factor) =>
+    h(
+      "button",
+      {
+        "aria-label": what ? `${label}: ${what}` : label,
+        onclick: () => extents.forEach((extent) => extent.zoom(factor)),
+      },
+      text,
+    );
+  return h(
+    "div.segments",
+    what && h("span", what),
+    button("−", "Zoom out", 0.5),
+    button("+", "Zoom in", 2),
+    button("All", "Show all", 0),
+  );
 }
 
 class Chart {
-  /** `x` and `y` are extents, and an axis with no label is not drawn. `zooms` is "width", "both" or absent.
+  /** `x` and `y` are extents, and an axis with no label is not drawn. `zooms` and `pans` are "width", "both" or absent.
    * `draw(width, height)` fills the layers, and `tip(x, y)` and `click(x, y)` answer the pointer. */
-  constructor({ label, height, x, y, xLabel, yLabel, zooms, grid, draw, tip, click }) {
+  constructor({ label, height, x, y, xLabel, yLabel, zooms, pans = zooms, grid, draw, tip, click }) {
     Object.assign(this, { x, y, draw });
-    const wheel = zooms && new Bokeh.WheelZoomTool({ dimensions: zooms, maintain_focus: false, zoom_on_axis: false, speed: 1 / 300 });
+    const wheel =
+      zooms &&
+      new Bokeh.WheelZoomTool({ dimensions: zooms, maintain_focus: false, zoom_on_axis: false, speed: 1 / 300 });
     this.plot = Bokeh.Plotting.figure({
       ...{ height, sizing_mode: "stretch_width", x_range: x.range, y_range: y.range, lod_threshold: null },
-      ...{ tools: zooms ? [new Bokeh.PanTool({ dimensions: zooms }), wheel] : [], toolbar_location: null },
+      ...{ tools: zooms ? [new Bokeh.PanTool({ dimensions: pans }), wheel] : [], toolbar_location: null },
       ...{ min_border_left: LEFT_MARGIN, min_border_right: 16, min_border_top: 6, min_border_bottom: 2 },
       ...{ background_fill_color: null, border_fill_color: null, outline_line_color: null, context_menu: null },
     });
@@ -84,10 +115,24 @@ class Chart {
   }
 
   styled(axis, label) {
-    axis.setv({ visible: Boolean(label), axis_label: label ?? null, axis_line_color: null, minor_tick_line_color: null });
-    axis.setv({ major_tick_line_color: colour("line"), major_tick_in: 0, major_tick_out: 4, axis_label_text_font_style: "normal" });
+    axis.setv({
+      visible: Boolean(label),
+      axis_label: label ?? null,
+      axis_line_color: null,
+      minor_tick_line_color: null,
+    });
+    axis.setv({
+      major_tick_line_color: colour("line"),
+      major_tick_in: 0,
+      major_tick_out: 4,
+      axis_label_text_font_style: "normal",
+    });
     for (const text of ["axis_label", "major_label"]) {
-      axis.setv({ [`${text}_text_color`]: colour("quiet"), [`${text}_text_font`]: FONT, [`${text}_text_font_size`]: "11px" });
+      axis.setv({
+        [`${text}_text_color`]: colour("quiet"),
+        [`${text}_text_font`]: FONT,
+        [`${text}_text_font_size`]: "11px",
+      });
     }
     axis.ticker.min_interval = 1;
     // Bokeh's custom formatter needs eval, which the page forbids.
@@ -133,7 +178,11 @@ class Chart {
   }
 
   outlines() {
-    return this.layer(Bokeh.Quad, ["left", "right", "bottom", "top"], { fill_color: null, line_color: colour("ink"), line_width: 1.5 });
+    return this.layer(Bokeh.Quad, ["left", "right", "bottom", "top"], {
+      fill_color: null,
+      line_color: colour("ink"),
+      line_width: 1.5,
+    });
   }
 
   rules(name = "ink", style = {}) {
@@ -142,7 +191,13 @@ class Chart {
 
   /** The text glyph, unlike Bokeh's labels and titles, never reads its text as TeX or HTML. */
   labels(name, style) {
-    return this.layer(Bokeh.Text, ["x", "y", "text"], { text_color: colour(name), text_font: FONT, text_font_size: "11px", text_baseline: "middle", ...style });
+    return this.layer(Bokeh.Text, ["x", "y", "text"], {
+      text_color: colour(name),
+      text_font: FONT,
+      text_font_size: "11px",
+      text_baseline: "middle",
+      ...style,
+    });
   }
 
   /** Returns a function that covers the window with pixels, in rows from its low y. */
@@ -164,13 +219,33 @@ class Columns extends Chart {
     const draw = (width) => this.drawColumns(width);
     const tip = (at) => {
       const index = this.columnAt(at);
-      const parts = Object.entries(this.series).filter(([, values]) => values[index]).reverse();
+      const parts = Object.entries(this.series)
+        .filter(([, values]) => values[index])
+        .reverse();
       return [name(index), ...parts.map(([part, values]) => [swatch(part), `${part}: ${format(values[index])}`])];
     };
-    super({ x, y: extent(1, { least: 0 }), zooms: "width", grid: true, draw, tip, click: (at) => pick(this.columnAt(at)), ...options });
-    Object.assign(this, { length, format, showBoxes: this.boxes(), showMark: this.rules("ink", { line_dash: [2, 3] }) });
+    super({
+      x,
+      y: extent(1, { least: 0 }),
+      zooms: "width",
+      grid: true,
+      draw,
+      tip,
+      click: (at) => pick(this.columnAt(at)),
+      ...options,
+    });
+    Object.assign(this, {
+      length,
+      format,
+      showMark: this.rules("ink", { line_dash: [2, 3] }),
+      showBoxes: this.boxes(),
+    });
     this.showLimit = this.rules("bad", { line_width: 1.5 });
-    this.showLimitLabel = this.labels("bad", { text_align: "right", y_offset: -9 });
+    this.showLimitLabel = this.labels("bad", {
+      text_align: "right",
+      y_offset: -10,
+      background_fill_color: colour("surface"),
+    });
   }
 
   /** `series` has an array for each colour. The axis counts in `unit`s. */
@@ -198,13 +273,14 @@ class Columns extends Chart {
     const gap = width / (high - low) > 6 ? 0.08 : 0;
     const boxes = [];
     const layers = Object.entries(this.series).map(([name, values]) => ({ values, fill_color: colour(name) }));
-    // Edges fall on whole pixels, or the seams between columns would show as stripes.
-    const snapped = (at) => low + (Math.round(((at - low) / (high - low)) * width) / width) * (high - low);
+    // Narrow columns overlap by a pixel, or the seams between them would show as stripes.
+    const overlap = gap ? 0 : (high - low) / width;
     for (let first = Math.floor(low / stride) * stride; first < high; first += stride) {
-      const [index, left, right] = [this.columnAt(first), snapped(first + gap), snapped(first + stride - gap)];
+      const [index, left, right] = [this.columnAt(first), first + gap, first + stride - gap + overlap];
       let top = 0;
       for (const { values, fill_color } of layers) {
-        if (values[index]) boxes.push({ left, right, fill_color, bottom: top, top: (top += values[index] / this.unit) });
+        if (values[index])
+          boxes.push({ left, right, fill_color, bottom: top, top: (top += values[index] / this.unit) });
       }
     }
     this.showBoxes(boxes);
@@ -216,5 +292,12 @@ class Columns extends Chart {
 }
 
 function tileColumns(options) {
-  return new Columns({ length: target.tiles, name: (tile) => capital(tilesName(tile)), pick: chooseTile, xLabel: "tile", yLabel: " ", ...options });
+  return new Columns({
+    length: target.tiles,
+    name: (tile) => capital(tilesName(tile)),
+    pick: chooseTile,
+    xLabel: "tile",
+    yLabel: " ",
+    ...options,
+  });
 }

@@ -9,7 +9,8 @@ function dataflowEdges() {
   const [latest, last, edges] = [new Map(), new Map(), []];
   for (const step of steps) for (const variable of step.writes) if (step.runs > 1) last.set(variable, step);
   for (const to of steps) {
-    for (const variable of to.reads) edges.push({ from: latest.get(variable) ?? (to.runs > 1 ? last.get(variable) : undefined), to, variable });
+    for (const variable of to.reads)
+      edges.push({ from: latest.get(variable) ?? (to.runs > 1 ? last.get(variable) : undefined), to, variable });
     for (const variable of to.writes) latest.set(variable, to);
   }
   return edges;
@@ -17,7 +18,13 @@ function dataflowEdges() {
 
 function graphNode(kind, { name, total, picked, act }, x, y, width) {
   const share = total === undefined ? "" : percent(ratio(total, totalCycles));
-  const pressable = act && { role: "button", tabindex: 0, "data-key": name, onclick: act, onkeydown: (event) => event.key === "Enter" && act() };
+  const pressable = act && {
+    role: "button",
+    tabindex: 0,
+    "data-key": name,
+    onclick: act,
+    onkeydown: (event) => event.key === "Enter" && act(),
+  };
   return svg(
     `g.node.${kind}`,
     { transform: `translate(${x} ${y})`, "aria-current": picked || null, ...pressable },
@@ -29,8 +36,26 @@ function graphNode(kind, { name, total, picked, act }, x, y, width) {
 }
 
 function graphFigure(label, width, height, ...children) {
-  const head = svg("marker", { id: "arrow", viewBox: "0 0 6 6", refX: 6, refY: 3, markerWidth: 6, markerHeight: 6, markerUnits: "userSpaceOnUse", orient: "auto" }, svg("path", { d: "M0 0L6 3L0 6z" }));
-  return svg("svg.graph", { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": label, style: { maxWidth: `${width}px` } }, head, children);
+  const head = svg(
+    "marker",
+    {
+      id: "arrow",
+      viewBox: "0 0 6 6",
+      refX: 6,
+      refY: 3,
+      markerWidth: 6,
+      markerHeight: 6,
+      markerUnits: "userSpaceOnUse",
+      orient: "auto",
+    },
+    svg("path", { d: "M0 0L6 3L0 6z" }),
+  );
+  return svg(
+    "svg.graph",
+    { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": label, style: { maxWidth: `${width}px` } },
+    head,
+    children,
+  );
 }
 
 /** A scope's children stand in program order. Data flows down the middle and the right, and back up the left. */
@@ -47,22 +72,47 @@ function scopeGraph(scope, edges, open) {
   const arrow = ({ a, b, names }) => {
     const [from, to] = [a, b].map((row) => 1 + row * NODE.pitch + NODE.height / 2);
     const [side, bulge] = [b > a ? right : left, Math.sign(b - a) * 88 * (1 - 0.8 ** Math.abs(b - a))];
-    const d = b === a + 1 ? `M${(left + right) / 2} ${from + NODE.height / 2}V${to - NODE.height / 2}` : `M${side} ${from + 4}C${side + bulge} ${from + 4} ${side + bulge} ${to - 4} ${side} ${to - 4}`;
+    const d =
+      b === a + 1
+        ? `M${(left + right) / 2} ${from + NODE.height / 2}V${to - NODE.height / 2}`
+        : `M${side} ${from + 4}C${side + bulge} ${from + 4} ${side + bulge} ${to - 4} ${side} ${to - 4}`;
     const picked = [a, b].includes(rowOf.get(chosen.step));
-    return svg(b > a ? "path.edge" : "path.edge.back", { d, "aria-current": picked || null }, svg("title", [...names].slice(0, 8).join("\n")));
+    return svg(
+      b > a ? "path.edge" : "path.edge.back",
+      { d, "aria-current": picked || null },
+      svg("title", [...names].slice(0, 8).join("\n")),
+    );
   };
   const node = ({ name, total, step }, row) => {
     const act = () => (step ? chooseStep(step) : open(scope.children[row]));
-    return graphNode(step ? "step" : "scope", { name: step ? name : `▸ ${name}`, total, act, picked: rowOf.get(chosen.step) === row }, left, 1 + row * NODE.pitch, NODE.width);
+    return graphNode(
+      step ? "step" : "scope",
+      { name: step ? name : `▸ ${name}`, total, act, picked: rowOf.get(chosen.step) === row },
+      left,
+      1 + row * NODE.pitch,
+      NODE.width,
+    );
   };
-  return graphFigure("Dataflow within a scope", right + left, scope.children.length * NODE.pitch - 10, [...links.values()].map(arrow), scope.children.map(node));
+  return graphFigure(
+    "Dataflow within a scope",
+    right + left,
+    scope.children.length * NODE.pitch - 10,
+    [...links.values()].map(arrow),
+    scope.children.map(node),
+  );
 }
 
 /** Five rows: the steps that wrote its inputs, those inputs, the step, its outputs, and the steps that read them. */
 function neighbourhood(step, edges) {
   const [into, onward] = [edges.filter(({ to }) => to === step), edges.filter(({ from }) => from === step)];
   const others = (found) => [...new Set(found)].filter((other) => other && other !== step);
-  const rows = [others(into.map(({ from }) => from)), step.reads, [step], step.writes, others(onward.map(({ to }) => to))];
+  const rows = [
+    others(into.map(({ from }) => from)),
+    step.reads,
+    [step],
+    step.writes,
+    others(onward.map(({ to }) => to)),
+  ];
   const [width, pitch, places, nodes] = [880, 54, rows.map(() => new Map()), []];
   let y = 1;
   rows.forEach((row, level) => {
@@ -71,9 +121,19 @@ function neighbourhood(step, edges) {
     shown.forEach((item, place) => {
       const x = width / 2 + (place - shown.length / 2) * each;
       const [kind, node] =
-        item === null ? ["rest", { name: `and ${count(row.length - MOST_NEIGHBOURS)} more` }]
-        : level % 2 ? ["variable", { name: nameNear(allocationName(allocations[item]), step) }]
-        : ["step", { name: item === step ? item.name : nameNear(item.name, step), total: item.total, picked: item === step, act: () => chooseStep(item) }];
+        item === null
+          ? ["rest", { name: `and ${count(row.length - MOST_NEIGHBOURS)} more` }]
+          : level % 2
+            ? ["variable", { name: nameNear(allocationName(allocations[item]), step) }]
+            : [
+                "step",
+                {
+                  name: item === step ? item.name : nameNear(item.name, step),
+                  total: item.total,
+                  picked: item === step,
+                  act: () => chooseStep(item),
+                },
+              ];
       nodes.push(graphNode(kind, node, x + 6, y, each - 12));
       places[level].set(item, [x + each / 2, y]);
     });
@@ -86,7 +146,9 @@ function neighbourhood(step, edges) {
     return svg("path.edge", { d: `M${a[0]} ${top}C${a[0]} ${top + 16} ${end} ${b[1] - 22} ${end} ${b[1]}` });
   };
   return graphFigure(
-    "Dataflow around the chosen step", width, y - pitch + NODE.height + 1,
+    "Dataflow around the chosen step",
+    width,
+    y - pitch + NODE.height + 1,
     into.map(({ from, variable }) => [arrow(0, from, variable), arrow(1, variable, step)]),
     step.writes.map((variable) => arrow(2, step, variable)),
     onward.map(({ to, variable }) => arrow(3, variable, to)),
@@ -105,10 +167,13 @@ function programView() {
   if (!steps.length) return { element: card("Program", null, empty("The program has no steps.")) };
   const [edges, tree] = [dataflowEdges(), controlTree()];
   const [around, trail, graph] = [h("div"), h("div.trail"), h("div.scrolling")];
-  let scope = rootScope;
+  let scope = topScope;
   function open(node) {
     scope = node;
-    refill(trail, lineage(scope).map((each) => (each === scope ? h("span", each.name) : link(each.name, () => open(each)))));
+    refill(
+      trail,
+      lineage(scope).map((each) => (each === scope ? h("span", each.name) : link(each.name, () => open(each)))),
+    );
     refill(graph, scopeGraph(scope, edges, open));
   }
   return {
@@ -116,15 +181,26 @@ function programView() {
       h(
         "div.pair",
         card("Control tree", note("Share of the run"), h("div.scrolling", tree.element)),
-        card("Dataflow", trail, graph, note("Click a scope to open it. Dashed arrows carry data back to an earlier step.")),
+        card(
+          "Dataflow",
+          trail,
+          graph,
+          note("Click a scope to open it. Dashed arrows carry data back to an earlier step."),
+        ),
       ),
       card("Around the chosen step", note("Rounded boxes are variables"), around),
     ],
     update(changes) {
       const inView = scope.steps.includes(chosen.step);
-      open(changes.reveal || !inView ? chosen.step.node.parent : scope);
+      // The two or three steps of one op make a dull graph, so it is the scope around them that opens.
+      const telling = lineage(chosen.step.node.parent).findLast((each) => each.children.length > 3) ?? topScope;
+      open(changes.reveal || !inView ? telling : scope);
       refill(around, neighbourhood(chosen.step, edges));
       tree.mark();
+      if (changes.reveal) {
+        tree.reveal();
+        scrollWithin(graph, graph.querySelector(".node[aria-current]"));
+      }
     },
   };
 }

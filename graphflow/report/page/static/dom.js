@@ -34,6 +34,11 @@ function refill(element, ...children) {
   if (key) [...element.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key)?.focus();
 }
 
+/** Unlike `scrollIntoView`, this leaves the page where it is. */
+function scrollWithin(box, element) {
+  box.scrollTop += element.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 2;
+}
+
 const sum = (items, value = (item) => item) => items.reduce((total, item) => total + value(item), 0);
 const most = (items, value = (item) => item) => items.reduce((best, item) => Math.max(best, value(item)), 0);
 const indexOfMost = (values) => values.reduce((best, value, index) => (value > values[best] ? index : best), 0);

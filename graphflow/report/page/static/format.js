@@ -23,7 +23,14 @@ function bytes(n) {
 }
 
 function duration(seconds) {
-  const units = [["years", 31557600], ["days", 86400], ["h", 3600], ["s", 1], ["ms", 1e-3], ["µs", 1e-6]];
+  const units = [
+    ["years", 31557600],
+    ["days", 86400],
+    ["h", 3600],
+    ["s", 1],
+    ["ms", 1e-3],
+    ["µs", 1e-6],
+  ];
   const [unit, scale] = units.find(([, scale]) => seconds >= scale) ?? (seconds ? ["ns", 1e-9] : ["s", 1]);
   return `${ROUNDED.format(seconds / scale)} ${unit}`;
 }

@@ -25,7 +25,16 @@ async function build(name) {
 
 async function showView(changes) {
   const name = chosen.view;
-  const tab = (view) => h("button", { "aria-current": view === name ? "page" : null, "data-key": view, onclick: () => choose({ view, opened: false }) }, capital(view));
+  const tab = (view) =>
+    h(
+      "button",
+      {
+        "aria-current": view === name ? "page" : null,
+        "data-key": view,
+        onclick: () => choose({ view, opened: false }),
+      },
+      capital(view),
+    );
   refill(tabs, Object.keys(VIEWS).map(tab));
   const hideOthers = () => [...stage.children].forEach((panel) => (panel.hidden = panel.dataset.view !== chosen.view));
   hideOthers();
@@ -58,7 +67,8 @@ async function changeTheme(dark) {
 }
 
 function masthead() {
-  const machine = `${plural(target.chips, "chip")} · ${plural(target.tiles, "tile")} · ${ROUNDED.format(target.clock_hz / 1e9)} GHz`;
+  const size = `${plural(target.chips, "chip")} · ${plural(target.tiles, "tile")}`;
+  const machine = `${size} · ${ROUNDED.format(target.clock_hz / 1e9)} GHz`;
   return h(
     "header.masthead",
     h("h1", "graphflow", h("span", " profile")),
@@ -74,13 +84,20 @@ function chosenByAddress() {
   return {
     ...(Object.hasOwn(VIEWS, view) && { view }),
     ...(/^\d+$/.test(tile) && tile < target.tiles && { tile: Number(tile), detail: "tile" }),
-    ...(/^\d+$/.test(step) && step < steps.length && { step: steps[Number(step)], detail: "step", lens: "step", reveal: true }),
+    ...(/^\d+$/.test(step) &&
+      step < steps.length && { step: steps[Number(step)], detail: "step", lens: "step", reveal: true }),
   };
 }
 
 setDark(systemIsDark.matches);
 systemIsDark.addEventListener("change", () => changeTheme(systemIsDark.matches));
-replace(document.getElementById("page"), masthead(), answerStrip(), h("div.body", h("div", tabs, stage), detailPanel()), tooltip);
+replace(
+  document.getElementById("page"),
+  masthead(),
+  answerStrip(),
+  h("div.body", h("div", tabs, stage), detailPanel()),
+  tooltip,
+);
 followers.push(showView);
 choose(chosenByAddress());
 // The library takes longer to start than all the rest, so it waits until the answer is on the screen.

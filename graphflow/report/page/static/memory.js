@@ -8,15 +8,26 @@ function byteAxis(largest) {
 
 function lifetime({ live, kind }) {
   const length = Math.max(1, steps.length);
-  const stretch = ([first, stop]) => svg("rect", { x: (99 * first) / length, width: 1 + (99 * (stop - first)) / length, height: 1, fill: paint(kind) });
-  return svg("svg.lifetime", { viewBox: "0 0 100 1", preserveAspectRatio: "none" }, (live ?? [[0, length]]).map(stretch));
+  const stretch = ([first, stop]) =>
+    svg("rect", { x: (99 * first) / length, width: 1 + (99 * (stop - first)) / length, height: 1, fill: paint(kind) });
+  return svg(
+    "svg.lifetime",
+    { viewBox: "0 0 100 1", preserveAspectRatio: "none" },
+    (live ?? [[0, length]]).map(stretch),
+  );
 }
 
 function memoryView() {
   const limit = target.bytes_per_tile;
   const onTiles = tileColumns({ label: "Memory of each tile", height: 230, format: bytes });
   const overSteps = new Columns({
-    ...{ label: "Live memory during each step", height: 200, xLabel: "step, in program order", yLabel: " ", format: bytes },
+    ...{
+      label: "Live memory during each step",
+      height: 200,
+      xLabel: "step, in program order",
+      yLabel: " ",
+      format: bytes,
+    },
     length: Math.max(1, steps.length),
     name: (index) => steps[index]?.name ?? "No steps",
     pick: (index) => steps[index] && chooseStep(steps[index], { lens: "step" }),
@@ -24,10 +35,30 @@ function memoryView() {
   const table = new Table(
     [
       { title: "Name", type: "name", value: ({ allocation }) => allocationName(allocation) },
-      { title: "Kind", type: "text", value: ({ allocation }) => allocation.kind, cell: ({ allocation }) => [swatch(allocation.kind), allocation.kind] },
-      { title: "Bytes", type: "number", value: ({ size }) => size, cell: ({ size, bound }) => [bound && "≤ ", count(size)] },
-      { title: "Live over the steps", type: "text", value: ({ allocation }) => allocation.live?.[0]?.[0] ?? -1, cell: ({ allocation }) => lifetime(allocation) },
-      { title: "Source", type: "text", value: ({ allocation }) => profile.sources[allocation.source]?.label ?? "", cell: ({ allocation }) => sourceLabel(allocation.source) },
+      {
+        title: "Kind",
+        type: "text",
+        value: ({ allocation }) => allocation.kind,
+        cell: ({ allocation }) => [swatch(allocation.kind), allocation.kind],
+      },
+      {
+        title: "Bytes",
+        type: "number",
+        value: ({ size }) => size,
+        cell: ({ size, bound }) => [bound && "≤ ", count(size)],
+      },
+      {
+        title: "Live over the steps",
+        type: "text",
+        value: ({ allocation }) => allocation.live?.[0]?.[0] ?? -1,
+        cell: ({ allocation }) => lifetime(allocation),
+      },
+      {
+        title: "Source",
+        type: "text",
+        value: ({ allocation }) => profile.sources[allocation.source]?.label ?? "",
+        cell: ({ allocation }) => sourceLabel(allocation.source),
+      },
     ],
     { sortBy: "Bytes", batch: 15 },
   );
@@ -45,20 +76,51 @@ function memoryView() {
     const holdings = holdingsOf(everywhere ? null : chosen.tile);
     const live = liveness(holdings);
     const when = step?.index ?? live.peak;
-    overSteps.show(live.kinds, { mark: when, limit: everywhere ? limit * target.tiles : limit, ...byteAxis(live.totals[live.peak]) });
-    refill(where, segments("Tiles", [[false, capital(tilesName(chosen.tile))], [true, "All tiles"]], everywhere, (all) => {
-      everywhere = all;
-      update({});
-    }));
-    refill(bounded, holdings.some(({ bound }) => bound) && note("These are upper bounds, because small allocations are binned. The fullest tile's are exact."));
-    replace(heading, `On ${everywhere ? "all tiles" : tilesName(chosen.tile)}`, !step && " at the peak", steps[when] && `, during ${steps[when].name}`);
+    overSteps.show(live.kinds, {
+      mark: when,
+      limit: everywhere ? limit * target.tiles : limit,
+      ...byteAxis(live.totals[live.peak]),
+    });
+    refill(
+      where,
+      segments(
+        "Tiles",
+        [
+          [false, capital(tilesName(chosen.tile))],
+          [true, "All tiles"],
+        ],
+        everywhere,
+        (all) => {
+          everywhere = all;
+          update({});
+        },
+      ),
+    );
+    refill(
+      bounded,
+      holdings.some(({ bound }) => bound) &&
+        note("These are upper bounds, because small allocations are binned. The fullest tile's are exact."),
+    );
+    replace(
+      heading,
+      `On ${everywhere ? "all tiles" : tilesName(chosen.tile)}`,
+      !step && " at the peak",
+      steps[when] && `, during ${steps[when].name}`,
+    );
     table.show(holdings.filter(({ allocation }) => isLive(allocation, when)));
   }
-  const roomy = 4 * profile.memory.peak < limit && note(`The limit, ${bytes(limit)}, is far above the top of this plot.`);
+  const roomy =
+    4 * profile.memory.peak < limit && note(`The limit, ${bytes(limit)}, is far above the top of this plot.`);
   return {
     element: [
-      card("Memory by tile", [lens, zoomButtons(onTiles.x)], onTiles.element, h("div.spread.under", legend(MEMORY_KINDS), roomy), binned),
-      card("Liveness", [where, zoomButtons(overSteps.x)], overSteps.element, bounded),
+      card(
+        "Memory by tile",
+        [lens, zoomButtons([onTiles.x])],
+        onTiles.element,
+        h("div.spread.under", legend(MEMORY_KINDS), roomy),
+        binned,
+      ),
+      card("Liveness", [where, zoomButtons([overSteps.x])], overSteps.element, bounded),
       card(heading, null, table.element),
     ],
     update,

@@ -9,8 +9,16 @@ const { target, steps, allocations } = profile;
 
 const PHASES = ["compute", "copy", "exchange", "sync", "host"];
 /** From the bottom of a stack, where the longest-lived are. */
-const MEMORY_KINDS = ["code and stacks", "vertex state", "constant", "variable", "temporary", "exchange buffer", "copy buffer", "scratch"]
-  .filter((kind) => allocations.some((allocation) => allocation.kind === kind && allocation.bytes));
+const MEMORY_KINDS = [
+  "code and stacks",
+  "vertex state",
+  "constant",
+  "variable",
+  "temporary",
+  "exchange buffer",
+  "copy buffer",
+  "scratch",
+].filter((kind) => allocations.some((allocation) => allocation.kind === kind && allocation.bytes));
 
 const totalOf = (cycles) => sum(PHASES, (phase) => cycles[phase]);
 const cyclesOf = (records) => Object.fromEntries(PHASES.map((phase) => [phase, sum(records, (r) => r.cycles[phase])]));
@@ -26,7 +34,10 @@ const launchOf = (step) => (step.kind === "compute" ? target.launch_cycles : 0);
 /** How many tiles share each value of a step's arrays, or of the whole run's. */
 function grainOf(step) {
   const places = step ? Object.values(step.tiles ?? {}).map(([place]) => place) : Object.values(profile.whole);
-  return Math.max(1, most(places, (place) => arrays[place].grain));
+  return Math.max(
+    1,
+    most(places, (place) => arrays[place].grain),
+  );
 }
 
 /** "compute", "copy", "exchange", "sync", "idle", "busy", "sent" or "received" on each tile: in one execution of a

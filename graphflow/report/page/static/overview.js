@@ -20,28 +20,53 @@ function overviewView() {
     ? [items, rest.length > 0 && h("details", h("summary.more", `${plural(rest.length, "more finding")}`), rest)]
     : empty("No findings: none of the checks found anything worth changing.");
 
-  const scoped = rootScope.children.some((node) => node.children);
+  const rows = mergedScopes(topScope.children);
+  const scoped = rows.some((node) => node.children);
   const table = new Table(
-    [{ title: scoped ? "Scope" : "Step", type: "name", value: (node) => node.name }, ...cycleColumns(most(rootScope.children, (node) => node.total))],
-    { sortBy: "Cycles", batch: 12, children: (node) => node.children, onclick: (node) => chooseStep(node.step), isChosen: (node) => node.step === chosen.step },
+    [
+      { title: scoped ? "Scope" : "Step", type: "name", value: (node) => node.name },
+      ...cycleColumns(most(rows, (node) => node.total)),
+    ],
+    {
+      sortBy: "Cycles",
+      batch: 16,
+      children: (node) => node.children,
+      onclick: (node) => chooseStep(node.step),
+      isChosen: (node) => node.step === chosen.step,
+    },
   );
+  // A scope that takes most of the run says little until it is opened.
+  for (let level = rows; level;) {
+    const main = level.find((node) => node.children?.length <= 12 && node.total > totalCycles / 2);
+    if (main) table.expanded.add(main);
+    level = main?.children;
+  }
   return {
     element: [
       card("Findings", items.length > 1 && note("The most at stake first"), findings),
-      steps.length > 0 && card("Where the cycles go", null, table.element),
+      steps.length > 0 &&
+        card("Where the cycles go", topScope !== rootScope && note(`All within ${topScope.name}`), table.element),
       h("div.pair", targetCard(), profile.measured ? hostCard(profile.measured) : estimateCard()),
     ],
-    update: () => table.show(rootScope.children),
+    update: () => table.show(rows),
   };
 }
 
 function findingItem(finding) {
   const step = steps[finding.steps[0]];
-  const subject = { ...(step && { step, lens: "step", detail: "step" }), ...(finding.tile != null && { tile: finding.tile }) };
+  const subject = {
+    ...(step && { step, lens: "step", detail: "step" }),
+    ...(finding.tile != null && { tile: finding.tile }),
+  };
   const evidence = EVIDENCE[finding.kind] ?? { view: "timeline" };
   return h(
     "article.finding",
-    h("div.stake", h("strong", percent(finding.share)), h("span", finding.bytes ? "of the tile" : "of the run"), h("span", finding.bytes ? bytes(finding.bytes) : modelledTime(finding.cycles))),
+    h(
+      "div.stake",
+      h("strong", percent(finding.share)),
+      h("span", finding.bytes ? "of the tile" : "of the run"),
+      h("span", finding.bytes ? bytes(finding.bytes) : modelledTime(finding.cycles)),
+    ),
     h(
       "div",
       h("h3", capital(finding.kind)),
@@ -50,7 +75,11 @@ function findingItem(finding) {
       sourceLine(finding.source),
       h(
         "div.links",
-        h("button.plain", { onclick: () => choose({ ...subject, ...evidence, reveal: true }) }, `Show in ${capital(evidence.view)}`),
+        h(
+          "button.plain",
+          { onclick: () => choose({ ...subject, ...evidence, reveal: true }) },
+          `Show in ${capital(evidence.view)}`,
+        ),
         finding.steps.slice(0, 3).map((index) => stepLink(steps[index])),
         finding.tile != null && tileLink(finding.tile, { ...subject, detail: "tile" }),
       ),
@@ -59,19 +88,27 @@ function findingItem(finding) {
 }
 
 function targetCard() {
-  return card("On the modelled target", null, facts([
-    ["Tiles", `${count(target.tiles)}, each with ${plural(target.workers, "worker")}`],
-    ["Memory of a tile, mean at peak", bytes(profile.memory.mean)],
-    ["Exchanged between tiles", bytes(profile.exchangedBytes)],
-    ["Over the host link", bytes(profile.hostBytes)],
-  ]));
+  return card(
+    "On the modelled target",
+    null,
+    facts([
+      ["Tiles", `${count(target.tiles)}, each with ${plural(target.workers, "worker")}`],
+      ["Memory of a tile, mean at peak", bytes(profile.memory.mean)],
+      ["Exchanged between tiles", bytes(profile.exchangedBytes)],
+      ["Over the host link", bytes(profile.hostBytes)],
+    ]),
+  );
 }
 
 function hostCard({ mode, threads, compile_seconds, run_seconds }) {
   return card(
     "Measured on the host",
     null,
-    facts([["Compile", duration(compile_seconds)], ["Run", duration(run_seconds)], ["Mode", `${mode}, ${plural(threads, "thread")}`]]),
+    facts([
+      ["Compile", duration(compile_seconds)],
+      ["Run", duration(run_seconds)],
+      ["Mode", `${mode}, ${plural(threads, "thread")}`],
+    ]),
     note("These time the simulation, and say nothing about the chip."),
   );
 }
@@ -81,6 +118,14 @@ function estimateCard() {
   return card(
     "Estimated without running",
     null,
-    assumptions.length ? [note("It assumes that:"), h("ul", assumptions.map((text) => h("li", text)))] : note("Nothing in this program's course depends on data, so nothing was assumed."),
+    assumptions.length
+      ? [
+          note("It assumes that:"),
+          h(
+            "ul",
+            assumptions.map((text) => h("li", text)),
+          ),
+        ]
+      : note("Nothing in this program's course depends on data, so nothing was assumed."),
   );
 }

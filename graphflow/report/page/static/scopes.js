@@ -3,16 +3,18 @@
 /** More children than this are gathered into numbered parts, so that no level is too long to read. */
 const MOST_CHILDREN = 64;
 
+const scopeNames = new Set(steps.map((step) => step.scope));
 for (const step of steps) {
-  // An op's own step has the name of its scope, and other names may go deeper than theirs.
-  const named = step.kind === "compute" ? step.name.split("/").slice(0, -1) : [];
+  // An op's first step has the name of the op's scope, and other names may go deeper than their scopes.
+  const named = step.kind === "compute" ? step.name.split("/").slice(0, scopeNames.has(step.name) ? Infinity : -1) : [];
   const scoped = step.scope.split("/").filter(Boolean);
   step.path = named.length > scoped.length ? named : scoped;
 }
 
 /** Its name without the first `depth` parts of its path. */
 function nameWithin(step, depth) {
-  if (step.kind !== "compute") return depth ? step.name.replaceAll(`${step.path.slice(0, depth).join("/")}/`, "") : step.name;
+  if (step.kind !== "compute")
+    return depth ? step.name.replaceAll(`${step.path.slice(0, depth).join("/")}/`, "") : step.name;
   const parts = step.name.split("/");
   return parts.slice(Math.min(depth, parts.length - 1)).join("/") || step.name;
 }
@@ -42,11 +44,47 @@ function scopeOf(name, members, depth) {
     groups.get(key)?.push(step) ?? groups.set(key, [step]);
   }
   const nodes = [...groups].map(([key, inside]) =>
-    inside.length > 1 ? scopeOf(key, inside, depth + 1) : (inside[0].node = scopeNode(nameWithin(inside[0], depth), inside, { step: inside[0] })),
+    inside.length > 1
+      ? scopeOf(key, inside, depth + 1)
+      : (inside[0].node = scopeNode(nameWithin(inside[0], depth), inside, { step: inside[0] })),
   );
-  const children = inParts(nodes, (some, name) => scopeNode(name, some.flatMap((node) => node.steps), { children: some }));
+  const children = inParts(nodes, (some, name) =>
+    scopeNode(
+      name,
+      some.flatMap((node) => node.steps),
+      { children: some, isPart: true },
+    ),
+  );
   return scopeNode(name, members, { children });
 }
 
+/** The same nodes, with scopes that differ only in a number added together: the layers of a model as one. */
+function mergedScopes(nodes, within = false) {
+  const groups = new Map();
+  for (const node of nodes.flatMap(function whole(node) {
+    return node.isPart ? node.children.flatMap(whole) : node;
+  })) {
+    const key = node.children ? `/${node.name.replace(/\d+/g, "*")}` : within ? node.name : node;
+    groups.get(key)?.push(node) ?? groups.set(key, [node]);
+  }
+  return [...groups].map(([key, alike]) => {
+    const [{ name, children }, several] = [alike[0], alike.length > 1];
+    const members = alike.flatMap((node) => node.steps);
+    const label = alike.every((node) => node.name === name) ? name : key.slice(1);
+    const inside = children
+      ? {
+          children: mergedScopes(
+            alike.flatMap((node) => node.children),
+            several,
+          ),
+        }
+      : { step: members[indexOfMost(members.map((step) => step.total))] };
+    return scopeNode(several ? `${label}  × ${count(alike.length)}` : label, members, inside);
+  });
+}
+
 const rootScope = scopeOf("All steps", steps, 0);
+/** The outermost scope that holds more than one thing. */
+let topScope = rootScope;
+while (topScope.children.length === 1 && topScope.children[0].children) topScope = topScope.children[0];
 const lineage = (node) => (node ? [...lineage(node.parent), node] : []);

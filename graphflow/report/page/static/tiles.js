@@ -1,14 +1,26 @@
 // A heat map of the tiles, and each tile's cycles.
 
-const cyclesMetric = (name) => ({ title: capital(name), unit: "cycles", format: count, values: (step) => byTile(name, step) });
+const cyclesMetric = (name) => ({
+  title: capital(name),
+  unit: "cycles",
+  format: count,
+  values: (step) => byTile(name, step),
+});
 const METRICS = {
   ...Object.fromEntries(["compute", "copy", "exchange", "idle"].map((name) => [name, cyclesMetric(name)])),
   workers: {
-    ...{ title: "Workers", unit: "workers busy while it computes", format: (workers) => workers.toFixed(1), top: target.workers },
+    ...{
+      title: "Workers",
+      unit: "workers busy while it computes",
+      format: (workers) => workers.toFixed(1),
+      top: target.workers,
+    },
     values(step) {
       const compute = byTile("compute", step);
       const launches = sum(step ? [step] : steps, (each) => launchOf(each) * (step ? 1 : each.runs));
-      return byTile("busy", step).map((busy, tile) => Math.min(1, ratio(busy, compute[tile] - launches)) * target.workers);
+      return byTile("busy", step).map(
+        (busy, tile) => Math.min(1, ratio(busy, compute[tile] - launches)) * target.workers,
+      );
     },
   },
   memory: {
@@ -28,7 +40,14 @@ function tilesView() {
   let values, metric, high;
 
   const map = new Chart({
-    ...{ label: "Heat map of the tiles", height: clamp(48 * down, 80, 340), x, y, zooms: "both", yLabel: "first tile of the row" },
+    ...{
+      label: "Heat map of the tiles",
+      height: clamp(48 * down, 80, 340),
+      x,
+      y,
+      zooms: "both",
+      yLabel: "first tile of the row",
+    },
     tip(column, row) {
       const tile = tileAt(column, row);
       return tile < target.tiles && [capital(tilesName(tile)), `${metric.format(values[tile])} ${metric.unit}`];
@@ -60,8 +79,13 @@ function tilesView() {
   const [controls, key] = [h("div.controls"), h("div")];
   return {
     element: [
-      card("Tiles", [controls, zoomButtons(x, y)], map.element, key),
-      card("Cycles on each tile", [legend(stacked), zoomButtons(columns.x)], columns.element, note(`${ZOOM_HINT} A step's figures are for one run.`)),
+      card("Tiles", [controls, zoomButtons([x, y])], map.element, key),
+      card(
+        "Cycles on each tile",
+        [legend(stacked), zoomButtons([columns.x])],
+        columns.element,
+        note(`${ZOOM_HINT} A step's figures are for one run.`),
+      ),
     ],
     update() {
       const step = lensStep();
@@ -69,15 +93,29 @@ function tilesView() {
       values = metric.values(step);
       high = metric.top ?? most(values);
       const options = Object.entries(METRICS).map(([name, { title }]) => [name, title]);
-      refill(controls, lensControl(), segments("Measure", options, chosen.metric, (metric) => choose({ metric })));
+      refill(
+        controls,
+        lensControl(),
+        segments("Measure", options, chosen.metric, (metric) => choose({ metric })),
+      );
       const top = indexOfMost(values);
       refill(
         key,
-        h("div.spread.under", heatLegend("0", metric.format(high), `${metric.title}: ${metric.unit}`), note(`Mean ${metric.format(sum(values) / values.length)}, most ${metric.format(values[top])} on `, tileLink(top))),
+        h(
+          "div.spread.under",
+          heatLegend("0", metric.format(high), `${metric.title}: ${metric.unit}`),
+          note(
+            `Mean ${metric.format(sum(values) / values.length)}, most ${metric.format(values[top])} on `,
+            tileLink(top),
+          ),
+        ),
         binningNote(chosen.metric === "memory" ? memoryByKind(step).grain : grainOf(step)),
       );
       map.redraw();
-      columns.show(Object.fromEntries(stacked.map((name) => [name, byTile(name, step)])), { mark: chosen.tile, yLabel: "cycles" });
+      columns.show(Object.fromEntries(stacked.map((name) => [name, byTile(name, step)])), {
+        mark: chosen.tile,
+        yLabel: "cycles",
+      });
     },
   };
 }

@@ -1,7 +1,10 @@
 // The run in modelled time: lanes of scopes and steps, above what every tile is doing.
 
 const SUPERSTEP = ["sync", "exchange", "copy", "compute", "host"];
-const SCOPE_LANES = 3, LANE_PIXELS = 22, LETTER_PIXELS = 6.4, SAMPLES_PER_PIXEL = 4;
+const SCOPE_LANES = 3,
+  LANE_PIXELS = 22,
+  LETTER_PIXELS = 6.4,
+  SAMPLES_PER_PIXEL = 4;
 
 /** `start` is where the tiles begin a span. A transfer that an Overlap hid began earlier, at `begun`. */
 const spans = profile.spans.map(([index, begun, length, runs]) => {
@@ -15,15 +18,29 @@ const isFolded = (span) => span.runs >= 1.5;
 function timelineLanes() {
   const lanes = [];
   for (const span of spans.filter((span) => span.end > span.start)) {
-    lineage(span.step.node).slice(1, -1).slice(0, SCOPE_LANES).forEach((scope, depth) => {
-      const last = (lanes[depth] ??= { title: depth ? "" : "scopes", items: [] }).items.at(-1);
-      if (last?.scope === scope && span.start - last.end < 1e-9 * span.start) last.end = span.end;
-      else lanes[depth].items.push({ start: span.start, end: span.end, name: scope.name, scope });
-    });
+    lineage(span.step.node)
+      .slice(1, -1)
+      .slice(0, SCOPE_LANES)
+      .forEach((scope, depth) => {
+        const last = (lanes[depth] ??= { title: depth ? "" : "scopes", items: [] }).items.at(-1);
+        if (last?.scope === scope && span.start - last.end < 1e-9 * span.start) last.end = span.end;
+        else lanes[depth].items.push({ start: span.start, end: span.end, name: scope.name, scope });
+      });
   }
-  const item = (span, start) => ({ start, end: span.end, span, name: `${isFolded(span) ? `${count(span.runs)} × ` : ""}${span.step.node.name}` });
+  const item = (span, start) => ({
+    start,
+    end: span.end,
+    span,
+    name: `${isFolded(span) ? `${count(span.runs)} × ` : ""}${span.step.node.name}`,
+  });
   lanes.push({ title: "steps", items: spans.map((span) => item(span, span.start)) });
   const transfers = spans.filter(({ step }) => step.kind === "transfer").map((span) => item(span, span.begun));
+  // Transfers that one step hid all end with it, but they take turns on the link.
+  for (let i = transfers.length - 2; i >= 0; i--) {
+    const early = Math.max(0, transfers[i].end - transfers[i + 1].start);
+    transfers[i].start -= early;
+    transfers[i].end -= early;
+  }
   return transfers.length ? [...lanes, { title: "host link", items: transfers, fill: "host" }] : lanes;
 }
 
@@ -37,22 +54,23 @@ function phaseAt(span, time) {
 }
 
 /** For each of `rows` bands of tiles, the cycles that its busiest tile spends in a phase, over all the step's runs. */
-function bandCycles(step, phase, rows) {
+function bandCycles(step, phase, { low, high }, rows) {
   const bands = new Float32Array(rows);
   if (!step.tiles?.[phase]) return bands.fill(Infinity);
   const [[place, times], launch] = [step.tiles[phase], phase === "compute" ? launchOf(step) * step.runs : 0];
   bands.fill(launch);
   arrays[place].forRuns((first, stop, value) => {
-    const last = Math.min(rows, Math.ceil((stop * rows) / target.tiles));
-    for (let row = Math.floor((first * rows) / target.tiles); row < last; row++) {
+    const last = Math.min(rows, Math.ceil(((stop - low) * rows) / (high - low)));
+    for (let row = Math.max(0, Math.floor(((first - low) * rows) / (high - low))); row < last; row++) {
       bands[row] = Math.max(bands[row], launch + value * times);
     }
   });
   return bands;
 }
 
-/** Each pixel is the mean of a few moments within it, scattered so that the rounds of a loop do not beat against them. */
-function timelinePixels({ low, high }, width, rows, known) {
+/** Each pixel is the mean of a few moments within it, scattered so that a loop's rounds do not beat against them. */
+function timelinePixels({ low, high }, y, width, rows) {
+  const known = new Map();
   const colours = Object.fromEntries([...SUPERSTEP, "idle"].map((name) => [name, channels(colour(name))]));
   const [pixels, mixed, idle] = [new Uint32Array(width * rows), new Float32Array(3 * rows), colours.idle];
   for (let column = 0; column < width; column++) {
@@ -62,21 +80,26 @@ function timelinePixels({ low, high }, width, rows, known) {
       const span = spanAt(time);
       const [phase, cycles] = phaseAt(span, time);
       const key = `${span.step.index} ${phase}`;
-      if (!known.has(key)) known.set(key, bandCycles(span.step, phase, rows));
+      if (!known.has(key)) known.set(key, bandCycles(span.step, phase, y, rows));
       const [bands, busy] = [known.get(key), colours[phase]];
       for (let row = 0; row < rows; row++) {
         const shade = cycles < bands[row] ? busy : idle;
         for (let i = 0; i < 3; i++) mixed[3 * row + i] += shade[i] / SAMPLES_PER_PIXEL;
       }
     }
-    for (let row = 0; row < rows; row++) pixels[row * width + column] = pixel(mixed[3 * row], mixed[3 * row + 1], mixed[3 * row + 2]);
+    for (let row = 0; row < rows; row++)
+      pixels[row * width + column] = pixel(mixed[3 * row], mixed[3 * row + 1], mixed[3 * row + 2]);
   }
   return pixels;
 }
 
 function spanTip(span) {
   const { step, runs } = span;
-  return [step.name, `${plural(step.total / step.runs, "cycle")} a run · ${modelledTime(step.total / step.runs)}`, isFolded(span) && `${count(runs)} runs folded into one`];
+  return [
+    step.name,
+    `${plural(step.total / step.runs, "cycle")} a run · ${modelledTime(step.total / step.runs)}`,
+    isFolded(span) && `${count(runs)} runs folded into one`,
+  ];
 }
 
 function lanesChart(x) {
@@ -87,7 +110,10 @@ function lanesChart(x) {
     ...{ x, y: extent(lanes.length, { downwards: true }) },
     tip(time, y) {
       const item = itemAt(time, y);
-      return item && (item.span ? spanTip(item.span) : [item.name, `${plural(item.end - item.start, "cycle")} · click to zoom`]);
+      return (
+        item &&
+        (item.span ? spanTip(item.span) : [item.name, `${plural(item.end - item.start, "cycle")} · click to zoom`])
+      );
     },
     click(time, y) {
       const item = itemAt(time, y);
@@ -105,9 +131,25 @@ function lanesChart(x) {
           const fill_color = span?.step === chosen.step ? picked : fill ? host : plain;
           const room = (right - left) / each;
           // Slivers join into one box.
-          if (room < 3 && last?.sliver && last.fill_color === fill_color && left - last.right < each) last.right = Math.max(right, last.right);
-          else boxes.push((last = { left, right: room < 3 ? Math.max(right, left + each) : right - each, sliver: room < 3, bottom: lane + 0.06, top: lane + 0.94, fill_color }));
-          if (room > 34) labels.push({ x: left + 5 * each, y: lane + 0.54, text: shortened(name, Math.floor((room - 8) / LETTER_PIXELS)) });
+          if (room < 3 && last?.sliver && last.fill_color === fill_color && left - last.right < each)
+            last.right = Math.max(right, last.right);
+          else
+            boxes.push(
+              (last = {
+                left,
+                right: room < 3 ? Math.max(right, left + each) : right - each,
+                sliver: room < 3,
+                bottom: lane + 0.06,
+                top: lane + 0.94,
+                fill_color,
+              }),
+            );
+          if (room > 34)
+            labels.push({
+              x: left + 5 * each,
+              y: lane + 0.54,
+              text: shortened(name, Math.floor((room - 8) / LETTER_PIXELS)),
+            });
         }
       });
       showBoxes(boxes);
@@ -115,30 +157,94 @@ function lanesChart(x) {
     },
   });
   const [showBoxes, showLabels] = [chart.boxes(), chart.labels("ink")];
-  chart.yAxis.setv({ axis_label: null, major_tick_line_color: null, ticker: new Bokeh.FixedTicker({ ticks: lanes.map((_, lane) => lane + 0.5) }) });
-  chart.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => lanes[Math.floor(tick)].title);
+  nameLanes(
+    chart,
+    lanes.map(({ title }) => title),
+  );
   return chart;
+}
+
+/** Boxes that show how each of some equal stretches of the run divides among the phases. */
+function phaseShares(stretches) {
+  const length = totalCycles / stretches;
+  const shares = Array.from({ length: stretches }, () => Object.fromEntries(PHASES.map((phase) => [phase, 0])));
+  for (const { step, start, end } of spans) {
+    for (let i = Math.floor(start / length); i < stretches && i * length < end; i++) {
+      const within = Math.min(end, (i + 1) * length) - Math.max(start, i * length);
+      for (const phase of PHASES) shares[i][phase] += (within / length) * ratio(step.cycles[phase], step.total);
+    }
+  }
+  return PHASES.flatMap((phase, level) => {
+    const fill_color = colour(phase);
+    return shares.map((share, i) => {
+      const bottom = sum(PHASES.slice(0, level), (below) => share[below]);
+      return { left: i * length, right: (i + 1.15) * length, bottom, top: bottom + share[phase], fill_color };
+    });
+  });
+}
+
+/** The whole run in a strip, on which the part in view is framed. */
+function wholeRunChart(x) {
+  const chart = new Chart({
+    ...{ label: "The whole run", height: 34, x: extent(totalCycles), y: extent(1), yLabel: " " },
+    tip: (time) => [spanAt(time).step.name, `at ${modelledTime(time)} · click to go there`],
+    click: (time) => x.show(time - (x.high - x.low) / 2, time + (x.high - x.low) / 2),
+    draw() {
+      const [around, fill_color] = [
+        [
+          [0, x.low],
+          [x.high, totalCycles],
+        ],
+        `${colour("surface")}90`,
+      ];
+      showVeil(around.map(([left, right]) => ({ left, right, bottom: 0, top: 1, fill_color })));
+      showFrame([{ left: x.low, right: x.high, bottom: 0.05, top: 0.95 }]);
+    },
+  });
+  chart.boxes()(phaseShares(120));
+  const [showVeil, showFrame] = [chart.boxes(), chart.outlines()];
+  nameLanes(chart, ["whole run"]);
+  x.range.change.connect(() => chart.redraw());
+  return chart;
+}
+
+function nameLanes({ yAxis }, names) {
+  const ticker = new Bokeh.FixedTicker({ ticks: names.map((_, lane) => lane + 0.5) });
+  yAxis.setv({ axis_label: null, major_tick_line_color: null, ticker });
+  yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => names[Math.floor(tick)]);
+}
+
+/** Where to stop at first. Hundreds of steps side by side are a blur, so a long run opens on its beginning. */
+function openingEnd() {
+  return (spans.length > 100 && spans[20].start) || totalCycles;
 }
 
 function timelineView() {
   if (!totalCycles) return { element: card("Timeline", null, empty("Nothing ran.")) };
   const x = extent(totalCycles, { least: 20 });
-  const [height, known] = [clamp(Math.min(innerHeight - 420, 60 + 40 * target.tiles), 160, 640), new Map()];
-  const tileAt = (y) => clamp(Math.floor(y), 0, target.tiles - 1);
+  const y = extent(target.tiles, { downwards: true, least: 4 });
+  const height = clamp(Math.min(innerHeight - 470, 60 + 40 * target.tiles), 160, 640);
+  const tileAt = (at) => clamp(Math.floor(at), 0, target.tiles - 1);
   const lanes = lanesChart(x.linked());
   const tiles = new Chart({
     ...{ label: "What each tile does over time", height, zooms: "width", xLabel: "modelled cycles", yLabel: "tile" },
-    ...{ x, y: extent(target.tiles, { downwards: true }) },
-    tip(time, y) {
-      const [span, tile] = [spanAt(time), tileAt(y)];
+    ...{ x, y, pans: "both" },
+    tip(time, at) {
+      const [span, tile] = [spanAt(time), tileAt(at)];
       const [phase] = phaseAt(span, time);
-      const own = span.step.tiles?.[phase] && ` · ${grainOf(span.step) > 1 ? "at most " : ""}${count(byTile(phase, span.step)[tile])} on ${tilesName(tile)}`;
-      return [...spanTip(span), [swatch(phase), `${phase}: ${plural(ratio(span.step.cycles[phase], span.step.runs) || 0, "cycle")}`, own]];
+      const own =
+        span.step.tiles?.[phase] &&
+        ` · ${grainOf(span.step) > 1 ? "at most " : ""}${count(byTile(phase, span.step)[tile])} on ${tilesName(tile)}`;
+      return [
+        ...spanTip(span),
+        [swatch(phase), `${phase}: ${plural(ratio(span.step.cycles[phase], span.step.runs) || 0, "cycle")}`, own],
+      ];
     },
-    click: (time, y) => chooseStep(spanAt(time).step, { tile: tileAt(y) }),
-    draw: (width) => showPixels(timelinePixels(x, width, Math.min(target.tiles, height - 50), known), width),
+    click: (time, at) => chooseStep(spanAt(time).step, { tile: tileAt(at) }),
+    draw: (width, rows) => showPixels(timelinePixels(x, y, width, rows), width),
   });
   const showPixels = tiles.raster();
+  x.show(0, openingEnd());
 
   function reveal() {
     const span = spans.find(({ step }) => step === chosen.step);
@@ -148,11 +254,14 @@ function timelineView() {
   return {
     element: card(
       "Timeline",
-      [legend([...shown, "idle"]), h("button.plain", { onclick: reveal }, "Zoom to step"), zoomButtons(x)],
+      [h("button.plain", { onclick: reveal }, "Zoom to step"), zoomButtons([x], "Time"), zoomButtons([y], "Tiles")],
+      wholeRunChart(x).element,
       lanes.element,
       tiles.element,
+      h("div.under", legend([...shown, "idle"])),
       note(
-        `${ZOOM_HINT} Every run of a step is drawn at its mean length, with its write-back as part of the exchange, and a row of pixels shows its busiest tile.`,
+        `${ZOOM_HINT} Every run of a step is drawn at its mean length, with its write-back `,
+        "as part of the exchange, and a row of pixels shows its busiest tile.",
         spans.some(isFolded) && " The later rounds of a long loop are folded into one, marked ×.",
         steps.some((step) => grainOf(step) > 1) && " The tiles of cheaper steps are binned.",
       ),

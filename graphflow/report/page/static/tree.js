@@ -1,10 +1,11 @@
-// The control tree. Nested sequences are flattened, steps of one scope are gathered, and branches are built as they open.
+// The control tree. Sequences are flattened, steps of one scope are gathered, and branches are built as they open.
 
 const CONTROL_NAMES = { repeat: "Repeat", while: "While", branch: "Branch", overlap: "Overlap", sequence: "Sequence" };
 /** A shared sequence can unfold into very many steps, so one longer than this stays a branch of its own. */
 const MOST_FLATTENED = 5000;
 
-/** For each node: the cycles of one entry, the path that its steps share, its length if flattened, and its entries. */
+/** For each node: the cycles of one entry, the path that its steps share, their number, its length if
+ * flattened, and how often it was entered. */
 function controlFacts() {
   const entries = profile.program.map((node) => Number(node.kind === "program"));
   for (const { children, visits } of profile.program) children.forEach((child, i) => (entries[child] += visits[i]));
@@ -13,31 +14,68 @@ function controlFacts() {
     const step = steps[node.step];
     const inner = node.children.map((child) => known[child]);
     const paths = step ? [step.path] : inner.map(({ path }) => path).filter(Boolean);
-    const path = paths.reduce((a, b) => a.slice(0, [...a, null].findIndex((name, i) => name !== b[i])), paths[0]);
-    const each = step ? ratio(step.total, step.runs) : ratio(sum(inner.map(({ each }, i) => each * node.visits[i])), entries[index]);
-    known.push({ each, path, length: node.kind === "sequence" ? sum(inner, ({ length }) => length) : 1, entries: entries[index] });
+    const path = paths.reduce(
+      (a, b) =>
+        a.slice(
+          0,
+          [...a, null].findIndex((name, i) => name !== b[i]),
+        ),
+      paths[0],
+    );
+    const each = step
+      ? ratio(step.total, step.runs)
+      : ratio(sum(inner.map(({ each }, i) => each * node.visits[i])), entries[index]);
+    known.push({
+      each,
+      path,
+      size: step ? 1 : sum(inner, ({ size }) => size),
+      length: node.kind === "sequence" ? sum(inner, ({ length }) => length) : 1,
+      entries: entries[index],
+    });
   });
   return known;
 }
 
 function controlTree() {
-  const known = controlFacts();
+  const [known, lines] = [controlFacts(), new WeakMap()];
 
   /** An item is `{name, note, path, total, step or open()}`, for a node that is entered `times` from here. */
   function itemsOf(index, times, depth, flatten = true) {
-    const [node, { each, path, length, entries }] = [profile.program[index], known[index]];
-    const inner = (depth) => node.children.map((child, i) => itemsOf(child, times * ratio(node.visits[i], entries), depth, node.kind !== "branch" && node.kind !== "overlap"));
+    const [node, { each, path, size, length, entries }] = [profile.program[index], known[index]];
+    const inner = (depth) =>
+      node.children.map((child, i) =>
+        itemsOf(
+          child,
+          times * ratio(node.visits[i], entries),
+          depth,
+          node.kind !== "branch" && node.kind !== "overlap",
+        ),
+      );
     if (node.kind === "sequence" && (length <= 1 || (flatten && length <= MOST_FLATTENED))) return inner(depth).flat();
-    const item = { path: path ?? [], total: each * times, source: node.source };
-    if (node.kind === "step") return [{ ...item, step: steps[node.step], name: steps[node.step].name, note: times !== 1 && `× ${ROUNDED.format(times)}` }];
+    const item = { path: path ?? [], size, holds: (nodes) => nodes[index], total: each * times, source: node.source };
+    if (node.kind === "step")
+      return [
+        {
+          ...item,
+          step: steps[node.step],
+          name: steps[node.step].name,
+          note: times !== 1 && `× ${ROUNDED.format(times)}`,
+        },
+      ];
     const rounds = ["repeat", "while", "program"].includes(node.kind) && ratio(node.visits.at(-1), entries);
-    return [{
-      ...item,
-      control: true,
-      name: CONTROL_NAMES[node.kind] ?? node.name,
-      note: rounds !== false && (node.kind === "program" ? plural(rounds, "run") : `× ${rounds > 100 ? count(rounds) : ROUNDED.format(rounds)}`),
-      open: (depth) => gathered(inner(depth).flat(), depth),
-    }];
+    return [
+      {
+        ...item,
+        control: true,
+        name: CONTROL_NAMES[node.kind] ?? node.name,
+        note:
+          rounds !== false &&
+          (node.kind === "program"
+            ? plural(rounds, "run")
+            : `× ${rounds > 100 ? count(rounds) : ROUNDED.format(rounds)}`),
+        open: (depth) => gathered(inner(depth).flat(), depth),
+      },
+    ];
   }
 
   function gathered(items, depth) {
@@ -47,10 +85,20 @@ function controlTree() {
       else runs.push([item]);
     }
     const group = (some, name, deeper, open) => {
-      const size = sum(some, (item) => item.size ?? 1);
-      return { name, size, deeper, open, total: sum(some, (item) => item.total), note: plural(size, "step"), items: some };
+      const size = sum(some, (item) => item.size);
+      return {
+        name,
+        size,
+        deeper,
+        open,
+        holds: (nodes) => some.some((item) => item.holds(nodes)),
+        total: sum(some, (item) => item.total),
+        note: plural(size, "step"),
+      };
     };
-    const scopes = runs.map((run) => (run.length > 1 ? group(run, run[0].path[depth], 1, (depth) => gathered(run, depth)) : run[0]));
+    const scopes = runs.map((run) =>
+      run.length > 1 ? group(run, run[0].path[depth], 1, (depth) => gathered(run, depth)) : run[0],
+    );
     return inParts(scopes, (some, name) => group(some, name, 0, () => some));
   }
 
@@ -63,14 +111,28 @@ function controlTree() {
       h("span.number", percent(ratio(item.total, totalCycles))),
       stackedBar({ quiet: item.total }, totalCycles),
     ];
-    if (item.step) return h("button.branch", { "data-step": item.step.index, onclick: () => chooseStep(item.step) }, text);
-    const element = h("details", h("summary.branch", text));
+    const element = item.step
+      ? h("button.branch", { "data-step": item.step.index, onclick: () => chooseStep(item.step) }, text)
+      : h("details", h("summary.branch", text));
+    lines.set(element, item);
+    if (item.step) return element;
     const unfold = () => {
       if (element.children.length > 1) return;
       const inside = depth + (item.deeper ?? 0);
       const items = item.open(inside);
       // Control is opened while there is little of it.
-      element.append(h("div", items.map((child) => line(child, inside, opened > 0 && items.length <= 8 && (child.control || items.length === 1) ? opened - 1 : 0))));
+      element.append(
+        h(
+          "div",
+          items.map((child) =>
+            line(
+              child,
+              inside,
+              opened > 0 && items.length <= 8 && (child.control || items.length === 1) ? opened - 1 : 0,
+            ),
+          ),
+        ),
+      );
       mark();
     };
     element.addEventListener("toggle", unfold);
@@ -80,9 +142,29 @@ function controlTree() {
 
   const element = h("div.tree");
   function mark() {
-    for (const button of element.querySelectorAll("[data-step]")) button.ariaCurrent = Number(button.dataset.step) === chosen.step?.index;
+    for (const button of element.querySelectorAll("[data-step]"))
+      button.ariaCurrent = Number(button.dataset.step) === chosen.step?.index;
+  }
+  /** Opens the way to the first place where the chosen step appears. */
+  function reveal() {
+    const nodes = [];
+    for (const node of profile.program)
+      nodes.push(node.step === chosen.step.index || node.children.some((child) => nodes[child]));
+    let found = element;
+    for (
+      let inside = element;
+      (found = [...inside.children].find((child) => lines.get(child).holds(nodes)))?.matches("details");
+      inside = found.lastChild
+    ) {
+      found.open = true;
+      found.dispatchEvent(new Event("toggle"));
+    }
+    if (found) scrollWithin(element.parentElement, found);
   }
   const roots = profile.program.flatMap((node, index) => (node.kind === "program" ? itemsOf(index, 1, 0) : []));
-  replace(element, roots.map((root) => line(root, 0, root.total || roots.length === 1 ? 4 : 0)));
-  return { element, mark };
+  replace(
+    element,
+    roots.map((root) => line(root, 0, root.total || roots.length === 1 ? 4 : 0)),
+  );
+  return { element, mark, reveal };
 }

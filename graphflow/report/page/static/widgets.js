@@ -4,7 +4,11 @@ const link = (text, onclick, title) => h("button.link", { onclick, title, "data-
 const stepLink = (step, text = step.name) => link(text, () => chooseStep(step), step.name);
 const tileLink = (tile, rest) => link(tilesName(tile), () => chooseTile(tile, rest));
 const swatch = (name) => h("i.swatch", { style: { background: paint(name) } });
-const legend = (names) => h("div.legend", names.map((name) => h("span", swatch(name), name)));
+const legend = (names) =>
+  h(
+    "div.legend",
+    names.map((name) => h("span", swatch(name), name)),
+  );
 const note = (...text) => h("p.note", text);
 const empty = (text) => h("p.empty", text);
 
@@ -20,27 +24,44 @@ function segments(name, options, current, pick) {
 }
 
 function lensControl(whole = "Whole run") {
-  const options = [["run", whole], ["step", `Step ${chosen.step?.name}`]];
+  const options = [
+    ["run", whole],
+    ["step", `Step ${chosen.step?.name}`],
+  ];
   return chosen.step && segments("Covering", options, chosen.lens, (lens) => choose({ lens }));
 }
 
 /** A bar in coloured parts, which is full when they add up to `whole`. */
 function stackedBar(parts, whole) {
   const part = ([name, value]) =>
-    h("i", { title: `${name}: ${count(value)}`, style: { width: `${100 * ratio(value, whole)}%`, background: paint(name) } });
-  return h("div.bar", Object.entries(parts).filter(([, value]) => value).map(part));
+    h("i", {
+      title: `${name}: ${count(value)}`,
+      style: { width: `${100 * ratio(value, whole)}%`, background: paint(name) },
+    });
+  return h(
+    "div.bar",
+    Object.entries(parts)
+      .filter(([, value]) => value)
+      .map(part),
+  );
 }
 
 /** A bar, with the figure for each of its parts beneath it. */
 function breakdown(parts, format, whole = sum(Object.values(parts))) {
   const row = ([name, value]) =>
     h("tr", h("td", swatch(name), name), h("td.number", format(value)), h("td.number.quiet", percent(value / whole)));
-  const rows = Object.entries(parts).filter(([, value]) => value).map(row);
+  const rows = Object.entries(parts)
+    .filter(([, value]) => value)
+    .map(row);
   return rows.length > 0 && [stackedBar(parts, Math.max(whole, sum(Object.values(parts)))), h("table.figures", rows)];
 }
 
 /** `[name, value]` pairs, leaving out those that are false. */
-const facts = (pairs) => h("dl.facts", pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+const facts = (pairs) =>
+  h(
+    "dl.facts",
+    pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 
 function sourceLabel(place) {
   const source = profile.sources[place];
@@ -57,7 +78,10 @@ function heatLegend(low, high, what) {
 }
 
 function binningNote(grain) {
-  return grain > 1 && note(`To keep the page small, this shows the most among every ${grain} tiles. The profile's JSON has each tile.`);
+  return (
+    grain > 1 &&
+    note(`To keep the page small, this shows the most among every ${grain} tiles. The profile's JSON has each tile.`)
+  );
 }
 
 const tooltip = h("div.tooltip", { role: "tooltip", hidden: "" });
@@ -66,7 +90,14 @@ const tooltip = h("div.tooltip", { role: "tooltip", hidden: "" });
 function showTip(event, lines) {
   tooltip.hidden = !lines;
   if (!lines) return;
-  replace(tooltip, h("strong", lines[0]), lines.slice(1).filter(Boolean).map((line) => h("div", line)));
+  replace(
+    tooltip,
+    h("strong", lines[0]),
+    lines
+      .slice(1)
+      .filter(Boolean)
+      .map((line) => h("div", line)),
+  );
   const place = (at, size, room) => `${Math.max(4, at + size + 24 > room ? at - size - 14 : at + 14)}px`;
   tooltip.style.left = place(event.clientX, tooltip.offsetWidth, innerWidth);
   tooltip.style.top = place(event.clientY, tooltip.offsetHeight, innerHeight);
