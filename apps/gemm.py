@@ -14,8 +14,8 @@ from graphflow import host
 from graphflow.apps.files import InputError
 from graphflow.apps.running import Job, Settings, run_job
 
-#: The most elements that the three matrices may have in all.
-MOST_ELEMENTS = 1 << 31
+#: The most elements that the three matrices may have in all, to be run and to be estimated.
+MOST_ELEMENTS, MOST_ESTIMATED = 1 << 31, 1 << 50
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,12 @@ def random_gemm(
     settings: Settings | None = None,
 ) -> GemmResult:
     """Multiplies seeded random matrices of m × k and k × n. `block` and `overlap` are for a streamed product."""
-    if m * k + k * n + m * n > MOST_ELEMENTS:
-        raise InputError(f"The matrices may have {MOST_ELEMENTS:,} elements in all, not {m * k + k * n + m * n:,}.")
+    settings = settings or Settings()
+    if m * k + k * n + m * n > (MOST_ESTIMATED if settings.estimate else MOST_ELEMENTS):
+        raise InputError(
+            f"The matrices may have {MOST_ELEMENTS:,} elements in all, or {MOST_ESTIMATED:,} with --estimate, "
+            f"not {m * k + k * n + m * n:,}."
+        )
     shapes = (m, k), (k, n)
     drawn: list[NDArray[Any]] = []
 
@@ -63,10 +67,12 @@ def random_gemm(
             plan = host.plan_matmul(graph.target, dtype, *shapes)
             operands = host.add_matmul_inputs(graph, dtype, *shapes, "C")
             c = host.matmul(graph, program, operands[0], operands[1], name="C")
-        return Job({"main": program}, {x: lambda x=x: draw(x.shape, x.dtype) for x in operands}, {"c": c}, plan)
+        inputs = {x: lambda x=x: draw(x.shape, x.dtype) for x in operands}
+        facts = {"m": m, "k": k, "n": n, "dtype": c.dtype.name, "plan": str(plan)}
+        return Job({"main": program}, inputs, {"c": c}, plan, facts=facts)
 
     try:
-        with run_job(build, settings or Settings()) as done:
+        with run_job(build, settings) as done:
             mismatch = _mismatch(drawn[0], drawn[1], done.outputs["c"]) if verify else None
     except gf.TileMemoryError as error:
         raise gf.TileMemoryError(f"{error} Or use --stream.", error.profile) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -34,11 +34,11 @@ class Settings:
 class Estimated(Exception):
     """Ends an application whose settings ask only for an estimate, because it has no results to return."""
 
-    def __init__(self, profile: gf.Profile, seconds: dict[str, float]) -> None:
-        super().__init__(profile, seconds)
+    def __init__(self, profile: gf.Profile, seconds: dict[str, float], facts: dict[str, Any]) -> None:
+        super().__init__(profile, seconds, facts)
         self.profile, self.seconds = profile, seconds
         #: What is known of the problem, for the command's report.
-        self.facts: dict[str, Any] = {}
+        self.facts = facts
 
 
 class Job(NamedTuple):
@@ -50,6 +50,9 @@ class Job(NamedTuple):
     outputs: Mapping[str, Any]
     #: Whatever else the application wants back from its builder.
     notes: Any = None
+    #: For an estimate: how often each program would run, and what else to report.
+    runs: Mapping[str, int] = {"main": 1}
+    facts: Mapping[str, Any] = {}
 
 
 class Outcome(NamedTuple):
@@ -61,43 +64,66 @@ class Outcome(NamedTuple):
     seconds: dict[str, float]
 
 
-@contextmanager
-def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Outcome]:
-    """Runs a job. Its engine stays open inside the `with` block."""
-    seconds: dict[str, float] = {}
+class Stages:
+    """Times the stages of a job on the host, and reports each as it starts."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.seconds: dict[str, float] = {}
+        self._progress = settings.progress
+
+    def __call__(self, name: str) -> AbstractContextManager[None]:
+        self._progress(name, None)
+        return self.quietly(name)
 
     @contextmanager
-    def stage(name: str) -> Iterator[None]:
-        settings.progress(name, None)
+    def quietly(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        yield
-        seconds[name] = time.perf_counter() - started
+        try:
+            yield
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
 
+
+def start_job(
+    build: Callable[[gf.Graph], Job], settings: Settings, stage: Stages, *, add_chips: bool = False
+) -> tuple[Job, gf.Engine]:
+    """Builds and compiles a job, and writes its inputs. With `add_chips`, a target that is too small grows."""
     with stage("build"):
         graph = gf.Graph(settings.target)
         job = build(graph)
-    with stage("compile"):
-        try:
+    try:
+        with stage("compile"):
             if settings.estimate:
-                profile = gf.estimate(graph, job.programs, runs={"main": 1})
+                profile = gf.estimate(graph, job.programs, runs=job.runs)
             else:
                 engine = gf.Engine(graph, job.programs, settings.mode, settings.threads)
-        except gf.TileMemoryError as error:
-            save_profile(error.profile, settings)
-            settings.progress("size the target", None)
-            facts = str(error).rpartition("\n")[0]
-            raise gf.TileMemoryError(f"{facts}\n{_remedy(build, error.profile)}", error.profile) from None
+    except gf.TileMemoryError as error:
+        save_profile(error.profile, settings)
+        settings.progress("size the target", None)
+        chips, remedy = _remedy(build, error.profile)
+        if add_chips and chips:
+            return start_job(build, replace(settings, target=replace(settings.target, chips=chips)), stage)
+        facts = str(error).rpartition("\n")[0]
+        raise gf.TileMemoryError(f"{facts}\n{remedy}", error.profile) from None
     if settings.estimate:
         save_profile(profile, settings)
-        raise Estimated(profile, seconds | {"run": 0.0})
+        raise Estimated(profile, stage.seconds | {"run": 0.0}, dict(job.facts))
+    with stage("write"):
+        for place, source in job.inputs.items():
+            values = source() if callable(source) else source
+            if isinstance(place, gf.Tensor):
+                engine.write(place, values)
+            else:
+                place.write(engine, values)
+    return job, engine
+
+
+@contextmanager
+def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Outcome]:
+    """Runs a job. Its engine stays open inside the `with` block."""
+    stage = Stages(settings)
+    job, engine = start_job(build, settings, stage)
     with engine:
-        with stage("write"):
-            for place, source in job.inputs.items():
-                values = source() if callable(source) else source
-                if isinstance(place, gf.Tensor):
-                    engine.write(place, values)
-                else:
-                    place.write(engine, values)
         with stage("run"):
             engine.run("main", progress=lambda fraction: settings.progress("run", fraction))
         with stage("read_back"):
@@ -106,7 +132,7 @@ def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Ou
             }
         profile = engine.profile()
         save_profile(profile, settings)
-        yield Outcome(job, engine, outputs, profile, seconds)
+        yield Outcome(job, engine, outputs, profile, stage.seconds)
 
 
 def save_profile(profile: gf.Profile, settings: Settings) -> None:
@@ -115,12 +141,15 @@ def save_profile(profile: gf.Profile, settings: Settings) -> None:
         profile.save(settings.profile)
 
 
-def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> str:
-    """How many chips would hold the job. The number is checked by building it for them."""
+def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> tuple[int | None, str]:
+    """How many chips would hold the job, and that as advice. The number is checked by building it for them."""
     target = profile.target
     room = target.bytes_per_tile - target.reserved_bytes
     if room <= 0:
-        return f"No number of chips would hold it: code and stacks take {target.reserved_bytes:,} bytes of each tile."
+        return (
+            None,
+            f"No number of chips would hold it: code and stacks take {target.reserved_bytes:,} bytes of each tile.",
+        )
 
     def fullest(chips: int) -> int:
         graph = gf.Graph(replace(target, chips=chips))
@@ -138,8 +167,8 @@ def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> str:
         least, stalls = min(least, needed), stalls + 1 if needed >= least else 0
         too_few, enough = enough, 2 * enough
     if enough > most or stalls == 3:
-        return f"More chips would not hold it, with tiles this small. Raise --bytes-per-tile to {at_first}."
+        return None, f"More chips would not hold it, with tiles this small. Raise --bytes-per-tile to {at_first}."
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
         too_few, enough = (too_few, middle) if fullest(middle) <= target.bytes_per_tile else (middle, enough)
-    return f"It does not fit. {enough:,} chips would hold it: use --chips {enough}."
+    return enough, f"It does not fit. {enough:,} chips would hold it: use --chips {enough}."

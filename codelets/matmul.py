@@ -4,14 +4,16 @@ Every product has the fields a[g, m, k], b[g, k, n], bias[n or 0] and c[g, m, n]
 [g, k, m]. Each comes in two forms: one starts from the bias, and one adds to c. 16-bit floats accumulate in float32.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import graphflow as gf
-from graphflow import InOut, Input, Output, simd
+from graphflow import InOut, Input, Output, Scratch, simd
 from graphflow.codelets.costs import START, VECTOR
+from graphflow.codelets.transpose import transpose_matrix
 
 #: The register block is this many rows by two vectors: 12 sums, 2 vectors of b and 1 of a fill 16 registers.
 ROWS, SHORT_ROWS = 6, 4
@@ -184,9 +186,11 @@ def _one_column(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: boo
             c[row, 0] = start + simd.sum(simd.fma(rest, x, sums[row // quarter]))
 
 
-def _cycles(b: Any, c: Any, target: gf.Target) -> int:
+def _cycles(a: Any, b: Any, c: Any, target: gf.Target) -> int:
+    """Mixed operands go at the rate of the wider."""
     groups, m, n = c.shape
-    return int(product_cycles(groups, m, b.shape[1], n, b.dtype, target))
+    dtype = a.dtype if a.itemsize > b.itemsize else b.dtype
+    return int(product_cycles(groups, m, b.size // max(1, groups * n), n, dtype, target))
 
 
 def _codelets(kernel: Callable[..., None]) -> tuple[gf.Codelet, gf.Codelet]:
@@ -209,17 +213,43 @@ def _codelets(kernel: Callable[..., None]) -> tuple[gf.Codelet, gf.Codelet]:
 MATRIX, ROW, COLUMN = _codelets(_blocked), _codelets(_one_row), _codelets(_one_column)
 
 
-@gf.codelet(cycles=lambda parts, target: int(sum_cycles(len(parts), parts[0].nbytes, target)), supervisor=True)
-def add_up(parts: list[Input], out: Output) -> None:
-    """out[n] = the sum of the parts[n], in order."""
+@gf.codelet(cycles=_cycles, supervisor=True)
+def row_by_transpose(a: Input, b: Input, c: Output) -> None:
+    """c[1, 1, n] = a[1, 1, k] · b[1, n, k]ᵀ."""
+    _one_column(b[0], a[0], c[0, 0, :0], c.reshape(c.size, 1), False, False)
+
+
+@functools.cache
+def by_transpose(dtype: np.dtype) -> gf.Codelet:
+    """For sums of that dtype."""
+
+    @gf.codelet(cycles=_cycles, supervisor=True)
+    def multiply_by_transpose(a: Input, b: Input, work: Scratch[dtype.type], c: Output) -> None:  # type: ignore[name-defined]
+        """c[1, m, n] = a[1, m, k] · b[1, n, k]ᵀ, as (b · aᵀ)ᵀ, so that b is used as it lies. work has m × (k + n)."""
+        (m, k), n = a[0].shape, b.shape[1]
+        left, sums = work[: m * k].reshape(k, m), work[m * k : m * (k + n)].reshape(n, m)
+        transpose_matrix(a[0], left)
+        _blocked(b[0], left, work[:0], sums, False, False)
+        transpose_matrix(sums, c[0])
+
+    return multiply_by_transpose
+
+
+def _sum_cycles(first: Any, parts: Any, target: gf.Target) -> int:
+    return int(sum_cycles(len(parts) + (first.size > 0), parts[0].nbytes, target))
+
+
+@gf.codelet(cycles=_sum_cycles, supervisor=True)
+def add_up(first: Input, parts: list[Input], out: Output) -> None:
+    """out[n] = first[n or 0] and the parts[n], added in order."""
     whole = out.size - out.size % _SUM_LANES
     for i in range(0, whole, _SUM_LANES):
-        total = simd.zeros(out, _SUM_LANES)
+        total = simd.load(first, i, _SUM_LANES) if first.size else simd.zeros(out, _SUM_LANES)
         for part in parts:
             total += simd.load(part, i, _SUM_LANES)
         simd.store(out, i, total)
     for i in range(whole, out.size, 8):
-        rest = simd.zeros(out, 8)
+        rest = simd.load_first(first, i, first.size - i, 8)
         for part in parts:
             rest += simd.load_first(part, i, out.size - i, 8)
         simd.store_first(out, i, out.size - i, rest)

@@ -14,7 +14,7 @@ from graphflow.codelets.costs import START, VECTOR, row_cycles
 from graphflow.codelets.lanes import LANES, put, take
 
 #: Worker cycles for the exponentials of a pair of float32 elements.
-_EXP = 6
+EXP = 6
 #: For each row: two folds across lanes and workers, and a division.
 _ROW = 15
 
@@ -26,7 +26,7 @@ class Softmax(NamedTuple):
 
 
 def _cycles(passes: int) -> Callable[..., int]:
-    return row_cycles(passes * VECTOR + _EXP, _ROW)
+    return row_cycles(passes * VECTOR + EXP, _ROW)
 
 
 def _exp_float64(v: Any) -> Any:
@@ -44,15 +44,29 @@ def _peak(x: Any, start: int, n: int) -> Any:
     return simd.max(simd.maximum(top, other))
 
 
-@gf.codelet(cycles=lambda x: START + (2 * VECTOR + _EXP) * len(x))
-def merge(x: Input[np.float64], out: Output[np.float64]) -> None:
-    """out[1, 2] = the peak and the sum of exp(value - peak) of a row, from those of its parts, x[k, 2]."""
+def exp_sum(exp: Any, x: Any, start: int, n: int) -> tuple[float, float]:
+    """The peak of n elements, and the sum of exp(element - peak), which is 0 if all are -inf."""
+    peak, total = _peak(x, start, n), simd.splat(0.0, LANES)
+    shift = simd.zeros(x, LANES) + (0.0 if peak == -np.inf else peak)
+    for i in range(0, n, LANES):
+        total = total + simd.cast(exp(take(x, start + i, n - i, -np.inf) - shift), np.float64)
+    return np.float64(peak), simd.sum(total)
+
+
+def merge_sums(x: Any) -> tuple[float, float]:
+    """`exp_sum` of a row, from that of each of its parts in the first two columns of x."""
     peak, total = -np.inf, 0.0
     for part in range(len(x)):
         peak = max(peak, x[part, 0])
     for part in range(len(x)):
         total += x[part, 1] * (1.0 if x[part, 0] == peak else math.exp(x[part, 0] - peak))
-    out[0, 0], out[0, 1] = peak, total
+    return peak, total
+
+
+@gf.codelet(cycles=lambda x: START + (2 * VECTOR + EXP) * len(x))
+def merge(x: Input[np.float64], out: Output[np.float64]) -> None:
+    """out[1, 2] = the peak and the sum of exp(value - peak) of a row, from those of its parts, x[k, 2]."""
+    out[0, 0], out[0, 1] = merge_sums(x)
 
 
 @functools.cache
@@ -80,11 +94,7 @@ def codelets(dtype: np.dtype) -> Softmax:
     @gf.codelet(cycles=_cycles(2), supervisor=True)
     def softmax_measure(x: Input, out: Output[np.float64]) -> None:
         """out[1, 2] = the peak of x[n], and the sum of exp(x - peak), which is 0 if all are -inf."""
-        peak, total = _peak(x, 0, x.size), simd.splat(0.0, LANES)
-        shift = kind(0) if peak == -np.inf else peak
-        for i in range(0, x.size, LANES):
-            total = total + simd.cast(exp(take(x, i, x.size - i, -np.inf) - shift), np.float64)
-        out[0, 0], out[0, 1] = peak, simd.sum(total)
+        out[0, 0], out[0, 1] = exp_sum(exp, x, 0, x.size)
 
     @gf.codelet(cycles=_cycles(2), supervisor=True)
     def softmax_apply(x: Input, row: Input[np.float64], out: Output) -> None:

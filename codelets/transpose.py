@@ -37,24 +37,27 @@ def _store_columns(out: Any, at: int, stride: int, upper: Any, lower: Any) -> No
     simd.store(out, at + 4 * stride, simd.shuffle(upper, lower, (4, 5, 6, 7, 12, 13, 14, 15)))
 
 
+def transpose_matrix(x: Any, out: Any) -> None:
+    height, width = x.shape
+    if height < _SIDE or width < _SIDE:
+        for j in range(width):
+            for i in range(height):
+                out[j, i] = x[i, j]
+        return
+    for column in range(0, width, _SIDE):
+        for row in range(0, height, _SIDE):
+            # The last square of a ragged edge steps back, over elements that are already done.
+            i, j = min(row, height - _SIDE), min(column, width - _SIDE)
+            origin, to = i * width + j, j * height + i
+            upper, lower = _load_fours(x, origin, width), _load_fours(x, origin + 4 * width, width)
+            _store_columns(out, to, height, upper[0], lower[0])
+            _store_columns(out, to + height, height, upper[1], lower[1])
+            _store_columns(out, to + 2 * height, height, upper[2], lower[2])
+            _store_columns(out, to + 3 * height, height, upper[3], lower[3])
+
+
 @gf.codelet(cycles=_transpose_cycles, supervisor=True)
 def transpose(x: Input, out: Output) -> None:
     """out[b, n, m] = x[b, m, n] with each matrix transposed."""
-    count, height, width = x.shape
-    if height < _SIDE or width < _SIDE:
-        for b in range(count):
-            for j in range(width):
-                for i in range(height):
-                    out[b, j, i] = x[b, i, j]
-        return
-    for b in range(count):
-        for column in range(0, width, _SIDE):
-            for row in range(0, height, _SIDE):
-                # The last square of a ragged edge steps back, over elements that are already done.
-                i, j = min(row, height - _SIDE), min(column, width - _SIDE)
-                origin, to = (b * height + i) * width + j, (b * width + j) * height + i
-                upper, lower = _load_fours(x, origin, width), _load_fours(x, origin + 4 * width, width)
-                _store_columns(out, to, height, upper[0], lower[0])
-                _store_columns(out, to + height, height, upper[1], lower[1])
-                _store_columns(out, to + 2 * height, height, upper[2], lower[2])
-                _store_columns(out, to + 3 * height, height, upper[3], lower[3])
+    for b in range(len(x)):
+        transpose_matrix(x[b], out[b])

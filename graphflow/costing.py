@@ -25,11 +25,11 @@ def estimate(graph: Graph, program: Programs, *, runs: Mapping[str, int] | None 
     `runs` says instead how often each named program runs. Where the course of a run depends on data, the profile's
     `assumptions` say what was assumed.
     """
-    return Costing(graph, program).estimate(runs)
+    return Costing(graph, program, runs).estimate()
 
 
 class Costing:
-    def __init__(self, graph: Graph, program: Programs) -> None:
+    def __init__(self, graph: Graph, program: Programs, runs: Mapping[str, int] | None = None) -> None:
         if not isinstance(graph, Graph):
             raise GraphError(f"The first argument must be a Graph, not {graph!r}.")
         programs = dict(program) if isinstance(program, Mapping) else {"main": program}
@@ -37,6 +37,12 @@ class Costing:
             raise GraphError(
                 f"Expected a program, such as gf.Execute(cs), or a dict from names to programs, not {program!r}."
             )
+        runs = dict.fromkeys(programs, 1) if runs is None else runs
+        if not isinstance(runs, Mapping) or not all(
+            name in programs and isinstance(count, Integral) and count >= 0 for name, count in runs.items()
+        ):
+            raise GraphError(f"runs takes a count for some of the programs {list(programs)}, not {runs!r}.")
+        self._runs = {name: int(runs.get(name, 0)) for name in programs}
         self.schedule = compile_schedule(graph._contents, programs)
         self.costs = step_costs(self.schedule)
         memory = tile_memory(self.schedule)
@@ -45,18 +51,12 @@ class Costing:
             profile = self.estimate()
             raise TileMemoryError(out_of_memory(profile), profile)
 
-    def estimate(self, runs: Mapping[str, int] | None = None) -> Profile:
+    def estimate(self) -> Profile:
         control = self.schedule.control
-        runs = dict.fromkeys(control.roots, 1) if runs is None else runs
-        if not isinstance(runs, Mapping) or not all(
-            name in control.roots and isinstance(count, Integral) and count >= 0 for name, count in runs.items()
-        ):
-            raise GraphError(f"runs takes a count for some of the programs {list(control.roots)}, not {runs!r}.")
-        runs = {name: int(runs.get(name, 0)) for name in control.roots}
-        counts, visits, hidden, assumptions = project(control, self.costs, runs)
+        counts, visits, hidden, assumptions = project(control, self.costs, self._runs)
         if any(count and cost.vertices for count, cost in zip(counts, self.costs, strict=True)):
             assumptions += (ASSUMED_CYCLES,)
-        return self.profile(Usage(counts, runs, visits, hidden, assumptions=assumptions))
+        return self.profile(Usage(counts, self._runs, visits, hidden, assumptions=assumptions))
 
     def profile(self, usage: Usage) -> Profile:
         return Profile(self._builder.build(usage))

@@ -3,8 +3,8 @@
 Each op is `op(graph, program, *inputs, out=None, name=..., **options)`. It adds its steps to the `Sequence` and returns
 its result, mapped. Inputs may have any mapping. `out` keeps its mapping and may overlap an input.
 
-The families are `pointwise`, `folding`, `moving`, `gemm`, `sparse` and `random`. They share `arguments`, `cuts` and
-`placement`.
+The families are `pointwise`, `folding`, `moving`, `gemm`, `nn`, `sparse` and `random`. They share `arguments`, `cuts`
+and `placement`.
 """
 
 from graphflow.host import expressions
@@ -19,6 +19,15 @@ from graphflow.host.gemm.stream_planning import StreamPlan, plan_streamed_matmul
 from graphflow.host.gemm.streamed import add_streamed_inputs, streamed_matmul
 from graphflow.host.moving.indexing import add_table, dynamic_slice, dynamic_update, gather, scatter_add
 from graphflow.host.moving.transposition import transpose
+from graphflow.host.nn.activations import gelu_grad, residual, residual_grad
+from graphflow.host.nn.attention import attention, attention_grad
+from graphflow.host.nn.cached_attention import add_kv_cache, cached_attention
+from graphflow.host.nn.embedding import embedding, embedding_grad
+from graphflow.host.nn.linear import add_linear_weight, linear, linear_grad
+from graphflow.host.nn.linear_planning import LinearPlan, plan_linear
+from graphflow.host.nn.loss import cross_entropy, cross_entropy_grad
+from graphflow.host.nn.optimiser import adamw, clip_grad_norm
+from graphflow.host.nn.sampling import sample
 from graphflow.host.pointwise.elementwise import (
     absolute,
     add,
@@ -76,26 +85,38 @@ from graphflow.host.random import random_bernoulli, random_integers, random_norm
 from graphflow.host.sparse.matrix import SparseMatrix, spmv
 
 __all__ = [
+    "LinearPlan",
     "MatmulPlan",
     "RemoteMatrix",
     "SparseMatrix",
     "StreamPlan",
     "absolute",
+    "adamw",
     "add",
+    "add_kv_cache",
+    "add_linear_weight",
     "add_matmul_inputs",
     "add_streamed_inputs",
     "add_table",
+    "attention",
+    "attention_grad",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "cached_attention",
     "cast",
     "ceil",
     "clip",
+    "clip_grad_norm",
     "cos",
+    "cross_entropy",
+    "cross_entropy_grad",
     "divide",
     "dot",
     "dynamic_slice",
     "dynamic_update",
+    "embedding",
+    "embedding_grad",
     "equal",
     "exp",
     "expressions",
@@ -103,6 +124,7 @@ __all__ = [
     "floor_divide",
     "gather",
     "gelu",
+    "gelu_grad",
     "greater",
     "greater_equal",
     "invert",
@@ -114,6 +136,8 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "linear",
+    "linear_grad",
     "log",
     "logical_and",
     "logical_not",
@@ -128,6 +152,7 @@ __all__ = [
     "norm",
     "normalize",
     "not_equal",
+    "plan_linear",
     "plan_matmul",
     "plan_streamed_matmul",
     "power",
@@ -139,8 +164,11 @@ __all__ = [
     "reduce",
     "relu",
     "remainder",
+    "residual",
+    "residual_grad",
     "right_shift",
     "rint",
+    "sample",
     "scalar_multiply",
     "scatter_add",
     "sigmoid",

@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 import graphflow as gf
 from graphflow.codelets.dtypes import is_float
 
+Outs = gf.Tensor | Sequence[gf.Tensor | None] | None
+
 
 def check_op(op: str, graph: object, program: object) -> None:
     if not isinstance(graph, gf.Graph) or not isinstance(program, gf.Sequence):
@@ -26,6 +28,19 @@ def checked(what: str, tensor: object, shape: tuple[int, ...], dtype: np.dtype) 
         found = repr(tensor) if isinstance(tensor, gf.Tensor) else f"a {type(tensor).__name__}"
         raise gf.GraphError(f"{what} must be a {dtype} tensor of shape {shape}, not {found}.")
     return tensor
+
+
+def delivered(op: str, program: gf.Sequence, out: Outs, *results: gf.Tensor) -> tuple[gf.Tensor, ...]:
+    """The results, each copied to its `out` if it has one. `out` is for the first, or has a tensor or None for each."""
+    given = out if isinstance(out, Sequence) else (out, *[None] * (len(results) - 1))
+    if len(given) != len(results):
+        raise gf.GraphError(
+            f"{op}'s out must be one tensor, or a tensor or None for each of its {len(results)} results."
+        )
+    for result, place in zip(results, given, strict=True):
+        if place is not None:
+            program.add(gf.Copy(result, checked(f"{op}'s out", place, result.shape, result.dtype)))
+    return tuple(result if place is None else place for result, place in zip(results, given, strict=True))
 
 
 def tensor_dtype(dtype: DTypeLike) -> np.dtype:

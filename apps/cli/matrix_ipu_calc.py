@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from graphflow.apps.cli import terminal
-from graphflow.apps.cli.options import choice, loaded, profile_option
+from graphflow.apps.cli.options import choice, estimate_option, loaded, profile_option
 
 _TIMINGS = {
     "copy": ["write"],
@@ -35,7 +35,10 @@ _log = logging.getLogger("graphflow")
 @click.option("-d", "--debug", is_flag=True, help="Run in checked mode.")
 @click.option("-v", "--verbose", is_flag=True, help="Log each stage to standard error.")
 @profile_option
-def matrix_ipu_calc(source: str, experiment: str, rounds: int, profile: str | None, **config: Any) -> None:
+@estimate_option
+def matrix_ipu_calc(
+    source: str, experiment: str, rounds: int, profile: str | None, estimate: bool, **config: Any
+) -> None:
     """Run an experiment on a matrix, and print its timings as one JSON object.
 
     The timings are microseconds on the host, except ipu_report, which is modelled seconds.
@@ -45,7 +48,7 @@ def matrix_ipu_calc(source: str, experiment: str, rounds: int, profile: str | No
     if config["verbose"]:
         logging.basicConfig(format="%(message)s")
         _log.setLevel(logging.DEBUG)
-    with loaded(source, profile=profile) as (matrix, _, settings):
+    with loaded(source, profile=profile, estimate=estimate) as (matrix, _, settings):
         settings = replace(settings, mode="checked" if config["debug"] else "fast")
         if config["verbose"]:
             settings = replace(settings, progress=lambda stage, _: _log.info("Stage: %s", stage))

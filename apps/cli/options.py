@@ -43,6 +43,9 @@ def _profile_file(context: click.Context, option: click.Parameter, name: str | N
 profile_option = click.option(
     "--profile", metavar="FILE", callback=_profile_file, help="Write the profile: .json, .html or .txt."
 )
+estimate_option = click.option(
+    "--estimate", is_flag=True, help="Work out the profile without allocating or running anything."
+)
 
 
 def target_options(command: F) -> F:
@@ -50,11 +53,13 @@ def target_options(command: F) -> F:
     decorators = [
         click.option("--target", type=choice("mk1", "mk2", "bow"), default="mk2", show_default=True, help="The chip."),
         click.option("--tiles", type=POSITIVE, metavar="N", help="Tiles on each chip."),
-        click.option("--chips", type=POSITIVE, metavar="N", help="Chips.  [default: 1]"),
+        click.option(
+            "--chips", type=POSITIVE, metavar="N", help="Chips.  [default: 1; for gpt2, the fewest that hold it]"
+        ),
         click.option("--bytes-per-tile", type=POSITIVE, metavar="N", help="Memory of each tile."),
         click.option("--threads", type=POSITIVE, metavar="N", help="Host threads.  [default: every core]"),
         profile_option,
-        click.option("--estimate", is_flag=True, help="Work out the profile without allocating or running anything."),
+        estimate_option,
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."),
     ]
     for decorator in reversed(decorators):
@@ -90,7 +95,7 @@ def running(
         with progress_bar() as progress:
             yield Settings(machine, threads, progress=progress, profile=profile, estimate=estimate)
     except Estimated as estimated:
-        print_estimate(estimated, given.get("as_json", False))
+        print_estimate(estimated, given.get("as_json", True))
         click.get_current_context().exit()
 
 

@@ -52,28 +52,33 @@ def plain(text: str) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
-    """Gives a function that shows a stage and its fraction done, if there is a terminal and the work is long."""
+    """Gives a function that shows a stage and its fraction done, if there is a terminal and the work is long.
+
+    An empty stage takes the bar away until the next, so that the command can print.
+    """
     if not sys.stderr.isatty():
         yield lambda stage, fraction: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
     task, started = bar.add_task("", total=None), time.monotonic()
 
     def show(stage: str, fraction: float | None) -> None:
         bar.tasks[0].total = None if fraction is None else 1
         bar.update(task, description=stage, completed=fraction or 0)
-        if time.monotonic() - started > _QUIET_SECONDS:
+        if not stage:
+            if bar.live.is_started:
+                bar.stop()
+        elif time.monotonic() - started > _QUIET_SECONDS:
             bar.start()
 
     try:
         yield show
     finally:
-        if bar.live.is_started:
-            bar.stop()
+        show("", None)
 
 
 def figures(matrix: Any, read_seconds: float, seconds: Mapping[str, float], profile: gf.Profile) -> dict[str, Any]:
@@ -133,9 +138,19 @@ def print_estimate(estimated: Estimated, as_json: bool) -> None:
         report = costs(seconds.get("read", 0.0), seconds, profile)
         print_json(estimated.facts | report | {"estimate": True, "assumptions": profile.assumptions})
     else:
-        show(profile.summary())
+        facts = [f"{key}: {value}" for key, value in estimated.facts.items() if isinstance(value, str)]
+        show("\n".join([*facts, profile.summary()]))
 
 
-def show(text: str, end: str = "\n") -> None:
+def show(text: str) -> None:
+    _write(plain(text) + "\n")
+
+
+def show_text(text: str) -> None:
+    """A model's own words, which a file or a pipe gets as they are."""
+    _write("\t".join(map(plain, text.split("\t"))) if sys.stdout.isatty() else text)
+
+
+def _write(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    click.echo(plain(text).encode(encoding, "replace").decode(encoding) + end, nl=False)
+    click.echo(text.encode(encoding, "replace").decode(encoding), nl=False, color=True)

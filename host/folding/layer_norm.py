@@ -11,13 +11,12 @@ import graphflow as gf
 from graphflow.codelets import layer_norm as kernels
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.reductions import fold_columns
-from graphflow.host.arguments import as_floats, check_op, checked, constant, operand
+from graphflow.host.arguments import Outs, as_floats, check_op, checked, constant, operand
 from graphflow.host.folding.reductions import fold_axes
 from graphflow.host.folding.rows import Rows
 from graphflow.host.folding.runs import Runs
 
 Triple = tuple[gf.Tensor, gf.Tensor, gf.Tensor]
-Outs = gf.Tensor | Sequence[gf.Tensor | None] | None
 
 #: Every tile writes two rows of sums for dweight and dbias. Past this many bytes in all they leave the host's cache,
 #: and take nearly as long as the gradient itself. So tiles then take more rows each, up to a limit and to a fraction

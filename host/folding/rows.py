@@ -9,7 +9,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
-from graphflow.host.cuts import cuts_every
+from graphflow.host.cuts import Ints, cuts_every
 from graphflow.host.folding.runs import Runs
 from graphflow.host.folding.tree import Tree
 from graphflow.host.placement import superstep
@@ -57,9 +57,14 @@ class Rows:
         each = t.size // self.count
         return t.flatten().slices(self._starts // self.length * each, -(-self._stops // self.length) * each)
 
+    @property
+    def first_columns(self) -> Ints:
+        """Where in its row each vertex starts."""
+        return self._starts % self.length
+
     def by_column(self, t: gf.Tensor) -> Any:
         """Each vertex's share of a tensor of a row's length."""
-        first = self._starts % self.length
+        first = self.first_columns
         return gf.shared(t) if self.whole else t.slices(first, first + self._stops - self._starts)
 
     def map(self, t: gf.Tensor) -> None:

@@ -129,7 +129,9 @@ class Blocks:
                     tiles.append(tile)
                     parts.append(rows[:, start:stop])
                     outs.append(flat[start:stop])
-        return superstep(self.graph, name, matmul.add_up, tiles, parts=parts, out=outs)
+        return superstep(
+            self.graph, name, matmul.add_up, tiles, first=gf.shared(sums[0].flatten()[:0]), parts=parts, out=outs
+        )
 
     def _each_block(self) -> Iterator[tuple[int, ...]]:
         return np.ndindex(len(self.g), len(self.m), len(self.n))

@@ -1,0 +1,40 @@
+"""Which chips hold which part of a model. A part keeps to as few chips as it can, so only activations cross links."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import graphflow as gf
+
+#: Weights and activations may fill this much of a chip. The rest is for buffers, vertex state and unevenness.
+_FULLEST = 0.9
+
+
+def fewest_chips(target: gf.Target, sizes: Sequence[int]) -> int:
+    """A first guess for parts of these bytes, which is seldom too low."""
+    room = max(1, target.bytes_per_tile - target.reserved_bytes) * target.tiles_per_chip
+    return _packed(sizes, _FULLEST * room)[-1].stop
+
+
+def share_chips(chips: int, sizes: Sequence[int]) -> list[range]:
+    """The chips of each part, in order, so that the fullest holds as little as it can."""
+    too_little, enough = 0.0, float(sum(sizes))
+    while enough - too_little > 1e-6 * enough:
+        middle = (too_little + enough) / 2
+        too_little, enough = (too_little, middle) if _packed(sizes, middle)[-1].stop <= chips else (middle, enough)
+    return _packed(sizes, enough)
+
+
+def _packed(sizes: Sequence[int], capacity: float) -> list[range]:
+    """A part joins the one before if their chips have room, and otherwise starts on as many more as it needs."""
+    places, room = [range(0)], 0.0
+    for size in sizes:
+        if size > room:
+            count = math.ceil(size / capacity)
+            places.append(range(places[-1].stop, places[-1].stop + count))
+            room = count * capacity
+        else:
+            places.append(places[-1])
+        room -= size
+    return places[1:]

@@ -1,0 +1,51 @@
+"""What generating and training share: an engine that holds a checkpoint's weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import graphflow as gf
+from graphflow.apps.gpt2.checkpoint import Checkpoint
+from graphflow.apps.gpt2.chips import fewest_chips
+from graphflow.apps.running import Job, Settings, Stages, start_job
+
+
+class LoadedModel:
+    """Close it, or use it in a `with` block."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        build: Callable[[gf.Graph], Job],
+        sizes: list[int],
+        settings: Settings | None,
+        chips: int | None,
+    ) -> None:
+        self.checkpoint, self._settings = checkpoint, settings or Settings()
+        self._stage = Stages(self._settings)
+        if not self._settings.estimate:
+            with self._stage("read"):
+                checkpoint.check_weights()
+        target = self._settings.target
+        settings = replace(self._settings, target=replace(target, chips=chips or fewest_chips(target, sizes)))
+        self._job, self.engine = start_job(build, settings, self._stage, add_chips=chips is None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Measured on the host so far: to read, build, compile, write and run."""
+        return {"run": 0.0} | self._stage.seconds
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def _readers(self, *weights: dict[str, gf.Tensor]) -> dict[gf.Tensor, Any]:
+        return {t: partial(self.checkpoint.weight, name) for tensors in weights for name, t in tensors.items()}

@@ -1,0 +1,53 @@
+"""AdamW, as PyTorch has it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import graphflow as gf
+from graphflow import InOut, Input, Output, simd
+from graphflow.codelets.costs import LIBRARY_CALL, START, share, shared_loop
+from graphflow.codelets.lanes import LANES, put, take
+
+#: Worker cycles for a vector: 4 loads, 3 stores and 9 operations, and for each of its elements a root and a division.
+_VECTOR, _ELEMENT = 9, 5 + 3
+
+
+@gf.codelet(cycles=START + 3 * LIBRARY_CALL)
+def adamw_prepare(
+    step: InOut, lr: Input, grad_scale: Input, beta1: float, beta2: float, decay: float, out: Output[np.float64]
+) -> None:
+    """Counts a step[1]. out[4] = what scales the gradient, the weight, the mean, and the root of the mean square."""
+    step[0] += 1
+    out[0], out[1] = grad_scale[0], 1 - lr[0] * decay
+    out[2], out[3] = lr[0] / (1 - beta1 ** float(step[0])), 1 / math.sqrt(1 - beta2 ** float(step[0]))
+
+
+def _cycles(weight: Any, target: gf.Target) -> int:
+    return shared_loop(_VECTOR * share(weight.nbytes, target.vector_bytes) + _ELEMENT * weight.size, target)
+
+
+@gf.codelet(cycles=_cycles, supervisor=True)
+def adamw_update(
+    weight: InOut,
+    grad: Input,
+    mean: InOut,
+    square: InOut,
+    scales: Input[np.float64],
+    beta1: float,
+    beta2: float,
+    eps: float,
+) -> None:
+    """Updates weight[n], and the running mean[n] and mean square[n] of grad[n]."""
+    zeros = simd.zeros(mean, LANES)
+    on_grad, on_weight, on_mean, on_root = zeros + scales[0], zeros + scales[1], zeros - scales[2], zeros + scales[3]
+    for i in range(0, weight.size, LANES):
+        left = weight.size - i
+        g = take(grad, i, left, 0.0) * on_grad
+        m = simd.fma(take(mean, i, left, 0.0), beta1, g * (1 - beta1))
+        v = simd.fma(take(square, i, left, 0.0), beta2, g * g * (1 - beta2))
+        put(mean, i, left, m)
+        put(square, i, left, v)
+        change = m / simd.fma(simd.sqrt(v), on_root, eps)
+        put(weight, i, left, simd.fma(change, on_mean, take(weight, i, left, 0.0) * on_weight))

@@ -1,0 +1,192 @@
+"""Causal attention for one head, between a block of queries and a block of keys.
+
+A result is always the softmax over the keys seen so far. With it goes `lse`, the logarithm of the sum of their
+exponentials, which is all that it takes to join two results, or to find any one weight again.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import graphflow as gf
+from graphflow import InOut, Input, Output, Scratch, simd
+from graphflow.codelets import maths
+from graphflow.codelets.costs import LIBRARY_CALL, VECTOR, share, shared_loop
+from graphflow.codelets.lanes import LANES, put, take
+
+Floats = np.float32
+#: Worker cycles for each pair of a query and a key, beyond its vectors: a fold across lanes and an exponential.
+_PAIR = 8
+
+
+def _cycles(pairs: int, passes: int, x: Any, target: gf.Target) -> int:
+    """Each pair makes that many passes over a head's width, and each of the rows of `x` takes a logarithm."""
+    vectors = share(4 * x.shape[-1], target.vector_bytes)
+    return shared_loop(pairs * (passes * VECTOR * vectors + _PAIR) + len(x) * LIBRARY_CALL, target)
+
+
+def _query_cycles(passes: int) -> Callable[..., int]:
+    return lambda q, k, ahead, target: _cycles(
+        int(np.clip(ahead + 1 + np.arange(len(q)), 0, len(k)).sum()), passes, q, target
+    )
+
+
+def _key_cycles(k: Any, q: Any, ahead: int, target: gf.Target) -> int:
+    return _cycles(int(np.clip(len(q) - ahead - np.arange(len(k)), 0, len(q)).sum()), 4, k, target)
+
+
+def _dot(x: Any, i: int, y: Any, j: int) -> Any:
+    n = x.shape[1]
+    total = simd.zeros(x, LANES)
+    for d in range(0, n, LANES):
+        total = simd.fma(take(x, i * n + d, n - d, 0.0), take(y, j * n + d, n - d, 0.0), total)
+    return simd.sum(total)
+
+
+def _mix(out: Any, i: int, keep: Any, weights: Any, rows: Any, first: int, stop: int) -> None:
+    """out[i] = keep × out[i] + the sum of weights[j] × rows[j]."""
+    n = out.shape[1]
+    for d in range(0, n, LANES):
+        total, other = take(out, i * n + d, n - d, 0.0) * keep, simd.zeros(out, LANES)
+        for j in range(first, stop):
+            total, other = other, simd.fma(take(rows, j * n + d, n - d, 0.0), weights[j], total)
+        put(out, i * n + d, n - d, total + other)
+
+
+def _exponentiate(scores: Any, first: int, stop: int, shift: Any) -> Any:
+    """Replaces each score by exp(score - shift), and returns their sum."""
+    total = simd.zeros(scores, LANES)
+    for j in range(first, stop, LANES):
+        v = maths.exp(take(scores, j, stop - j, -np.inf) - shift)
+        put(scores, j, stop - j, v)
+        total = total + v
+    return simd.sum(total)
+
+
+def _join(out: Any, i: int, lse: Any, scores: Any, rows: Any, count: int) -> float:
+    """Brings the first rows, with these scores, into out[i]. Returns its new lse."""
+    peak = lse
+    for j in range(count):
+        peak = max(peak, scores[j])
+    keep = math.exp(lse - peak)
+    total = keep + _exponentiate(scores, 0, count, peak)
+    for j in range(count):
+        scores[j] /= total
+    _mix(out, i, keep / total, scores, rows, 0, count)
+    return peak + math.log(total)
+
+
+def _attend(q: Any, k: Any, v: Any, ahead: int, scale: Any, scores: Any, out: Any, lse: Any) -> None:
+    for i in range(max(0, -ahead), len(q)):
+        seen = min(len(k), ahead + i + 1)
+        for j in range(seen):
+            scores[j] = scale * _dot(q, i, k, j)
+        lse[i] = _join(out, i, lse[i], scores, v, seen)
+
+
+@gf.codelet(cycles=_query_cycles(2), supervisor=True)
+def attend(
+    q: Input,
+    k: Input,
+    v: Input,
+    ahead: int,
+    scale: Floats,
+    scores: Scratch[Floats],
+    out: InOut[Floats],
+    lse: InOut[Floats],
+) -> None:
+    """Brings k[n, d] and v[n, d] into out[r, d] and lse[r], for q[r, d], which start `ahead` of the keys."""
+    _attend(q, k, v, ahead, scale, scores, out, lse)
+
+
+@gf.codelet(cycles=_query_cycles(3), supervisor=True)
+def query_grad(
+    q: Input,
+    k: Input,
+    v: Input,
+    dy: Input,
+    y: Input,
+    lse: Input[Floats],
+    ahead: int,
+    scale: Floats,
+    scores: Scratch[Floats],
+    dq: InOut[Floats],
+    delta: Output[Floats],
+) -> None:
+    """Adds these keys' part to dq[r, d]. delta[r] = dy · y, which the keys' gradient needs too."""
+    for i in range(len(q)):
+        delta[i] = _dot(dy, i, y, i)
+        seen = min(len(k), ahead + i + 1)
+        for j in range(seen):
+            scores[j] = scale * _dot(q, i, k, j)
+        _exponentiate(scores, 0, seen, lse[i])
+        for j in range(seen):
+            scores[j] *= scale * (_dot(dy, i, v, j) - delta[i])
+        _mix(dq, i, 1.0, scores, k, 0, seen)
+
+
+@gf.codelet(cycles=_key_cycles, supervisor=True)
+def key_grad(
+    k: Input,
+    v: Input,
+    q: Input,
+    dy: Input,
+    lse: Input[Floats],
+    delta: Input[Floats],
+    ahead: int,
+    scale: Floats,
+    scores: Scratch[Floats],
+    dk: InOut[Floats],
+    dv: InOut[Floats],
+) -> None:
+    """Adds the part of q[n, d] to dk[r, d] and dv[r, d]. The first key is `ahead` of the first query."""
+    for j in range(len(k)):
+        first = max(0, ahead + j)
+        for i in range(first, len(q)):
+            scores[i] = scale * _dot(q, i, k, j) - lse[i]
+        _exponentiate(scores, first, len(q), 0.0)
+        _mix(dv, j, 1.0, scores, dy, first, len(q))
+        for i in range(first, len(q)):
+            scores[i] *= scale * (_dot(dy, i, v, j) - delta[i])
+        _mix(dk, j, 1.0, scores, q, first, len(q))
+
+
+@gf.codelet(cycles=lambda q, keys, target: _cycles(len(q) * len(keys), 2, q, target), supervisor=True)
+def attend_to_cache(
+    q: Input,
+    k: Input,
+    v: Input,
+    position: Input,
+    first: int,
+    room: int,
+    scale: Floats,
+    scores: Scratch[Floats],
+    keys: InOut,
+    values: InOut,
+    out: Output[Floats],
+    lse: Output[Floats],
+) -> None:
+    """keys[n, d] and values[n, d] are a cache's positions from `first`. They take whichever rows of k[r, d] and v[r, d]
+    belong there, and q[r, d] attends to them. It is priced as if they were all filled."""
+    if not 0 <= position[0] <= room - len(q):
+        raise IndexError("the position is outside the key-value cache; make the cache longer")
+    ahead = np.int64(position[0]) - first
+    for i in range(len(q)):
+        lse[i] = -np.inf
+        for d in range(q.shape[1]):
+            out[i, d] = 0
+        for d in range(q.shape[1] if 0 <= ahead + i < len(keys) else 0):
+            keys[ahead + i, d], values[ahead + i, d] = k[i, d], v[i, d]
+    _attend(q, keys, values, ahead, scale, scores, out, lse)
+
+
+@gf.codelet(cycles=lambda parts, out, target: _cycles(len(parts), 1, out, target), supervisor=True)
+def join_parts(parts: Input[Floats], lse: Input[Floats], scores: Scratch[Floats], out: Output) -> None:
+    """out[1, d] = the attention over all the keys, from parts[n, d] and lse[n] for their blocks."""
+    for d in range(out.size):
+        out[0, d] = 0
+    for j in range(len(parts)):
+        scores[j] = lse[j]
+    _join(out, 0, Floats(-np.inf), scores, parts, len(parts))
