@@ -13,10 +13,15 @@ import numpy as np
 import graphflow as gf
 from graphflow import InOut, Input, Output, Scratch, simd
 from graphflow.codelets.costs import START, VECTOR
+from graphflow.codelets.lanes import LANES, put, take
 from graphflow.codelets.transpose import transpose_matrix
 
 #: The register block is this many rows by two vectors: 12 sums, 2 vectors of b and 1 of a fill 16 registers.
 ROWS, SHORT_ROWS = 6, 4
+#: A product with a transpose takes this many rows at a time.
+TRANSPOSED_ROWS = 32
+#: A vector times a matrix asks for the matrix this many elements early. Blocks lie one after another.
+_AHEAD = 1024
 #: Where the order of a sum would otherwise depend on the host.
 _FIXED_LANES = 16
 _SUM_LANES = 32
@@ -152,6 +157,8 @@ def _one_row(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
         s3 = _first(bias, c, j + 3 * lanes, j + 3 * lanes, lanes, adding)
         for p in range(k):
             x, at = _element(a, p), p * n + j
+            simd.prefetch(b, at + _AHEAD)
+            simd.prefetch(b, at + _AHEAD + 2 * lanes)
             s0, s1 = simd.fma(x, simd.load(b, at, lanes), s0), simd.fma(x, simd.load(b, at + lanes, lanes), s1)
             s2 = simd.fma(x, simd.load(b, at + 2 * lanes, lanes), s2)
             s3 = simd.fma(x, simd.load(b, at + 3 * lanes, lanes), s3)
@@ -159,11 +166,12 @@ def _one_row(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) 
         simd.store(c, j + lanes, s1)
         simd.store(c, j + 2 * lanes, s2)
         simd.store(c, j + 3 * lanes, s3)
-    for j in range(whole, n, lanes):
-        sums = _first(bias, c, j, j, n - j, adding)
+    for j in range(whole, n, LANES):
+        sums = take(c, j, n - j, 0) if adding else take(bias, j, min(n - j, bias.size), 0)
         for p in range(k):
-            sums = simd.fma(_element(a, p), simd.load_first(b, p * n + j, n - j, lanes), sums)
-        simd.store_first(c, j, n - j, sums)
+            simd.prefetch(b, p * n + j + _AHEAD)
+            sums = simd.fma(simd.splat(simd.load(a, p, 1)[0], LANES), take(b, p * n + j, n - j, 0), sums)
+        put(c, j, n - j, sums)
 
 
 def _one_column(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool) -> None:
@@ -225,12 +233,15 @@ def by_transpose(dtype: np.dtype) -> gf.Codelet:
 
     @gf.codelet(cycles=_cycles, supervisor=True)
     def multiply_by_transpose(a: Input, b: Input, work: Scratch[dtype.type], c: Output) -> None:  # type: ignore[name-defined]
-        """c[1, m, n] = a[1, m, k] · b[1, n, k]ᵀ, as (b · aᵀ)ᵀ, so that b is used as it lies. work has m × (k + n)."""
-        (m, k), n = a[0].shape, b.shape[1]
-        left, sums = work[: m * k].reshape(k, m), work[m * k : m * (k + n)].reshape(n, m)
-        transpose_matrix(a[0], left)
-        _blocked(b[0], left, work[:0], sums, False, False)
-        transpose_matrix(sums, c[0])
+        """c[1, m, n] = a[1, m, k] · b[1, n, k]ᵀ, as (b · aᵀ)ᵀ, so that b is used as it lies. work has k + n for each of
+        the rows that go at a time."""
+        n, k = b[0].shape
+        for top in range(0, a.shape[1], TRANSPOSED_ROWS):
+            m = min(TRANSPOSED_ROWS, a.shape[1] - top)
+            left, sums = work[: m * k].reshape(k, m), work[m * k : m * (k + n)].reshape(n, m)
+            transpose_matrix(a[0][top : top + m], left)
+            _blocked(b[0], left, work[:0], sums, False, False)
+            transpose_matrix(sums, c[0][top : top + m])
 
     return multiply_by_transpose
 

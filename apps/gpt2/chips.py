@@ -27,13 +27,13 @@ def share_chips(chips: int, sizes: Sequence[int]) -> list[range]:
 
 
 def _packed(sizes: Sequence[int], capacity: float) -> list[range]:
-    """A part joins the one before if their chips have room, and otherwise starts on as many more as it needs."""
+    """A part joins the one before if that has one chip, with room. Otherwise it takes as many more as it needs."""
     places, room = [range(0)], 0.0
     for size in sizes:
         if size > room:
             count = math.ceil(size / capacity)
             places.append(range(places[-1].stop, places[-1].stop + count))
-            room = count * capacity
+            room = capacity if count == 1 else size
         else:
             places.append(places[-1])
         room -= size

@@ -20,7 +20,7 @@ Backward = Callable[[gf.Sequence, gf.Tensor], gf.Tensor]
 #: Attention, for a layer's number and qkv.
 Attend = Callable[[gf.Graph, gf.Sequence, int, gf.Tensor], tuple[gf.Tensor, Backward]]
 _TOKENS, _POSITIONS = "wte.weight", "wpe.weight"
-_VECTOR_PIECE = 32
+_VECTOR_PIECE, _MOST_BORROWED = 32, 0.2
 
 
 def weight_dtype(dtype: DTypeLike) -> np.dtype:
@@ -47,6 +47,7 @@ class Network:
         ]
         self.outside, *self.layers = (graph.on_tiles(tiles) for tiles in self._tiles)
         self._next_tile: dict[range, int] = defaultdict(int)
+        self._sizes = sizes
         self.weights: dict[str, gf.Tensor] = {}
         self.gradients: dict[str, gf.Tensor] = {}
         self._plans: dict[str, host.LinearPlan] = {}
@@ -77,6 +78,7 @@ class Network:
             for backward in reversed(backwards):
                 dx = backward(program, dx)
             with self.graph.scope("", temporary=True):
+                dx = self._brought(program, dx, 1, 0)
                 found = host.embedding_grad(self.outside, program, dx, tokens, *tables, add_to=self.gradients[_TOKENS])
             self.gradients[_POSITIONS] = found[1]
 
@@ -85,6 +87,7 @@ class Network:
     def head(self, program: gf.Sequence, x: gf.Tensor) -> tuple[gf.Tensor, Backward]:
         """The logits."""
         with self.graph.scope("head", temporary=True):
+            x = self._brought(program, x, -1, 0)
             normal, back_norm = self._norm(self.outside, program, "ln_f", x, "layer_norm")
             logits, back_logits = self._linear(self.outside, program, "wte", normal, "logits")
         return logits, self._scoped("head", lambda program, dy: back_norm(program, back_logits(program, dy)))
@@ -96,8 +99,7 @@ class Network:
             return host.gelu(graph, program, x), lambda program, dy: host.gelu_grad(graph, program, dy, x)
 
         with graph.scope(scope, temporary=True):
-            if self._tiles[layer + 1] != self._tiles[layer]:
-                x = _brought(graph, program, x)
+            x = self._brought(program, x, layer, layer + 1)
             x, back_attention = _residual(
                 graph,
                 program,
@@ -120,8 +122,7 @@ class Network:
             )
 
         def backward(program: gf.Sequence, dy: gf.Tensor) -> gf.Tensor:
-            if self._tiles[layer + 1] != self._tiles[(layer + 2) % len(self._tiles)]:
-                dy = _brought(graph, program, dy)
+            dy = self._brought(program, dy, (layer + 2) % len(self._tiles), layer + 1)
             return back_attention(program, back_mlp(program, dy))
 
         return x, self._scoped(scope, backward)
@@ -164,6 +165,15 @@ class Network:
 
         return host.linear(graph, program, x, weight, bias, name=name, transposed=transposed, plan=plan), backward
 
+    def _brought(self, program: gf.Sequence, x: gf.Tensor, origin: int, part: int) -> gf.Tensor:
+        """One part's result on the chips of another."""
+        if self._tiles[origin] == self._tiles[part]:
+            return x
+        copy = self.graph.add_variable(x.dtype, x.shape, "incoming")
+        self.graph.on_tiles(self._tiles[part]).map_linearly(copy)
+        program.add(gf.Copy(x, copy))
+        return copy
+
     def _scoped(self, scope: str, backward: Backward) -> Backward:
         def inside(program: gf.Sequence, dy: gf.Tensor) -> gf.Tensor:
             with self.graph.scope(scope, temporary=True):
@@ -171,12 +181,21 @@ class Network:
 
         return inside
 
+    def _spare(self, part: int) -> float:
+        """The fraction of each tile that a step may borrow. Parts that share tiles fill them unevenly."""
+        tiles, target = self._tiles[part], self.graph.target
+        sizes = [size for size, own in zip(self._sizes, self._tiles, strict=True) if own == tiles]
+        spare = 1 - sum(sizes) / len(tiles) / max(1, target.bytes_per_tile - target.reserved_bytes)
+        return min(_MOST_BORROWED, spare / min(2, len(sizes)))
+
     def _add_weight(self, part: int, name: str, shape: tuple[int, ...], dtype: np.dtype, rows: int) -> gf.Tensor:
         graph = [self.outside, *self.layers][part]
         if name == _POSITIONS:
             return host.add_table(graph, np.float32, shape, name=name)
         if len(shape) == 2:
-            plan = self._plans[name] = host.plan_linear(graph.target, dtype, shape, rows, transposed=name == _TOKENS)
+            plan = self._plans[name] = host.plan_linear(
+                graph.target, dtype, shape, rows, transposed=name == _TOKENS, memory_fraction=self._spare(part)
+            )
             return host.add_linear_weight(graph, dtype, plan, name, first_tile=self.take_tiles(part, plan.tiles))
         vector, pieces = graph.add_variable(np.float32, shape, name), np.arange(shape[0]) // _VECTOR_PIECE
         graph.set_tile_mapping(vector, (self.take_tiles(part, int(pieces[-1]) + 1) + pieces) % graph.target.num_tiles)
@@ -203,11 +222,3 @@ def _residual(
         return host.residual_grad(graph, program, dy, dx, name=f"{name}_grad")
 
     return host.residual(graph, program, x, branch, name=name), through
-
-
-def _brought(graph: gf.Graph, program: gf.Sequence, x: gf.Tensor) -> gf.Tensor:
-    """A copy on this graph's chips."""
-    copy = graph.add_variable(x.dtype, x.shape, "incoming")
-    graph.map_linearly(copy)
-    program.add(gf.Copy(x, copy))
-    return copy

@@ -27,11 +27,39 @@ def stored_like(view: View, add_variable: Callable[[Shape], Variable]) -> View:
     return new.indexed(ascending).permuted(np.argsort(axes).tolist())
 
 
-def _joins_of_a_permutation(view: View) -> list[Join]:
-    """If the view rearranges the whole elements of one variable, as a block layout does: its joins, children first."""
+def as_stored(views: list[View]) -> list[View]:
+    """Views that each rearrange a whole variable, and all in the same way, as those variables; and others unchanged.
+
+    Elementwise work can then ignore a block layout, which would otherwise cost a region for each row of each block.
+    """
+    if not all(view.base is not view.base.variables[0] and _fills_a_variable(view) for view in views):
+        return views
+
+    def layout(view: View) -> list[list[int]]:
+        boxes, size = replace(Views.of([view]), dtype=np.dtype(np.uint8)).boxes(), view.dtype.itemsize
+        return np.column_stack(
+            [boxes.shape, boxes.position, boxes.steps, boxes.offset / size, boxes.strides / size]
+        ).tolist()
+
+    first = layout(views[0])
+    if not _joins_of_a_permutation(views[0]) or any(layout(view) != first for view in views[1:]):
+        return views
+    return [View.packed(view.base.variables[0], (math.prod(view.shape),), view.dtype) for view in views]
+
+
+def _fills_a_variable(view: View) -> bool:
+    """By its size alone."""
     variable, *others = view.base.variables
     itemsize = view.dtype.itemsize
-    if others or variable.dtype.itemsize != itemsize or math.prod(view.shape) * itemsize != variable.nbytes:
+    return (
+        not others and variable.dtype.itemsize == itemsize and math.prod(view.shape) * itemsize == variable.nbytes > 0
+    )
+
+
+def _joins_of_a_permutation(view: View) -> list[Join]:
+    """If the view rearranges the whole elements of one variable, as a block layout does: its joins, children first."""
+    variable, itemsize = view.base.variables[0], view.dtype.itemsize
+    if not _fills_a_variable(view):
         return []
     joins: dict[Join, None] = {}
     stack = [view.base] if isinstance(view.base, Join) else []

@@ -17,7 +17,7 @@ from graphflow.codelet.definition import Codelet
 from graphflow.dtypes import as_dtype, cast_within_kind, fitted
 from graphflow.errors import GraphError, MappingError
 from graphflow.graph import wiring
-from graphflow.graph.cloning import stored_like
+from graphflow.graph.cloning import as_stored, stored_like
 from graphflow.graph.mapping import MIN_TILE_BYTES, Mapping, linear_cuts
 from graphflow.graph.storage import Variable
 from graphflow.graph.streams import Channel, InputStream, OutputStream, RemoteBuffer
@@ -178,6 +178,7 @@ class Graph:
         views = [self._view(tensor) for tensor in (t, *others)]
         if different := [other for other in others if other.shape != t.shape]:
             raise GraphError(f"split_by_tile takes tensors of one shape, not {t!r} and {different[0]!r}.")
+        views = as_stored(views)
         runs = self._contents.mapping.in_storage_order(views[0])
         first = run_starts(runs.item)
         cuts = starts_of(runs.size)[np.append(first, len(runs))]

@@ -190,7 +190,7 @@ class _Grid:
         elif rows == 1:
             program.add(superstep(graph, name, matmul.row_by_transpose, tiles, **fields))
         else:
-            work = (int(height.max()) * (k + n),)
+            work = (min(int(height.max()), matmul.TRANSPOSED_ROWS) * (k + n),)
             program.add(superstep(graph, name, matmul.by_transpose(stored.dtype), tiles, work=work, **fields))
 
         edges = cuts_every(width, n)

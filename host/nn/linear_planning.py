@@ -15,15 +15,15 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets.dtypes import is_float, loaded
-from graphflow.codelets.matmul import host_rows, product_cycles, sum_cycles
+from graphflow.codelets.matmul import TRANSPOSED_ROWS, host_rows, product_cycles, sum_cycles
 from graphflow.host.arguments import tensor_dtype
 from graphflow.host.gemm.planning import ladder
 
 _MARGIN = 1.1
 #: Columns come in two of the host's vectors.
 GRAIN = 16
-#: A layer shares its tiles with every other, so one step borrows at most this much of each, if it can.
-_MEMORY_FRACTION = 1 / 6
+#: Leaving tiles out may add at most this much of a tile to the others' share of the weight.
+_UNEVEN_FRACTION = 1 / 200
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,18 @@ class LinearPlan:
 
 
 def plan_linear(
-    target: gf.Target, dtype: DTypeLike, shape: Sequence[int], rows: int, *, transposed: bool = False
+    target: gf.Target,
+    dtype: DTypeLike,
+    shape: Sequence[int],
+    rows: int,
+    *,
+    transposed: bool = False,
+    memory_fraction: float = 0.2,
 ) -> LinearPlan:
-    """The plan for a weight of that shape and that many rows of input. With several it allows for the gradients."""
+    """The plan for a weight of that shape and that many rows of input. With several it allows for the gradients.
+
+    A step's buffers and partial sums keep within `memory_fraction` of a tile if they can.
+    """
     dtype = tensor_dtype(dtype)
     sizes = [*shape, rows]
     if (
@@ -59,11 +68,13 @@ def plan_linear(
         raise gf.GraphError(
             f"A linear layer has a matrix of floats, and rows of input, not {dtype}{list(shape)} and {rows!r}."
         )
-    return _search(target, dtype, int(shape[0]), int(shape[1]), int(rows), transposed)
+    return _search(target, dtype, int(shape[0]), int(shape[1]), int(rows), transposed, memory_fraction)
 
 
 @lru_cache(maxsize=256)
-def _search(target: gf.Target, dtype: np.dtype, height: int, width: int, rows: int, transposed: bool) -> LinearPlan:
+def _search(
+    target: gf.Target, dtype: np.dtype, height: int, width: int, rows: int, transposed: bool, memory_fraction: float
+) -> LinearPlan:
     tiles = target.num_tiles
     columns = np.unique(np.minimum(-(-width // (GRAIN * ladder(-(-width // GRAIN), 1.05))) * GRAIN, width))
     sharers = np.unique(np.append(1, 2 * ladder(max(1, min(rows, tiles) // 2), 1.15)))
@@ -84,7 +95,9 @@ def _search(target: gf.Target, dtype: np.dtype, height: int, width: int, rows: i
     )
     cycles, host = (np.ceil(rows / step) * sum(product[part] for product in products) for part in (0, 1))
     working = np.max([product[2] for product in products], axis=0)
-    usable = working <= max(_MEMORY_FRACTION * (target.bytes_per_tile - target.reserved_bytes), 1.5 * working.min())
+    room, share = target.bytes_per_tile - target.reserved_bytes, k * n / s * dtype.itemsize
+    usable = share <= share.min() + _UNEVEN_FRACTION * room
+    usable &= working <= max(memory_fraction * room, 1.5 * working[usable].min())
     near = usable & (cycles <= _MARGIN * cycles[usable].min())
     best = int(np.argmin(np.where(near, host, np.inf)))
     return LinearPlan((height, width), (int(k[best]), int(n[best])), int(s[best]), int(step[best]))
@@ -100,6 +113,8 @@ class _Priced:
         self.shape, self.block, self.sharers, self.rows = shape, block, sharers, rows
         self.grid = [np.ceil(size / side) for size, side in zip(shape, block, strict=True)]
         self.tiles = self.grid[0] * self.grid[1] * sharers
+        #: Host cycles to bring the weight from memory, which every pass does.
+        self.streaming = shape[0] * shape[1] * dtype.itemsize / 4
         self.bus = np.where(sharers % target.tiles_per_bus, 1, target.tiles_per_bus)
 
     def product(self, transposed: bool) -> tuple[Any, Any, Any]:
@@ -119,10 +134,17 @@ class _Priced:
             )
         else:
             kernel = np.where(
-                m == 1, k * n / np.where(n % (2 * GRAIN), 4, 8), host_rows(m) * _whole_vectors(n) * (k + 8) / 16
+                m == 1, k * n / np.where(n % GRAIN, 4, 8), host_rows(m) * _whole_vectors(n) * (k + 8) / 16
             )
-        host = self.tiles * (100 + kernel + m * n * (1 + 16 / piece))
-        return cycles, host, np.maximum(a + b + c + (a + c) * transposed, c + pieces * parts * piece * item)
+        host = self.tiles * (100 + kernel + m * n * (1 + 16 / piece)) + self.streaming
+        return (
+            cycles,
+            host,
+            np.maximum(
+                a + b + c + np.minimum(m, TRANSPOSED_ROWS) * (k + n) * item * transposed,
+                c + pieces * parts * piece * item,
+            ),
+        )
 
     def gradient(self) -> tuple[Any, Any, Any]:
         m, n = self.block[0] / self.sharers, self.block[1]
@@ -130,7 +152,11 @@ class _Priced:
         cycles = self._superstep(
             a + b / self.target.tiles_per_bus, product_cycles(1, m, self.rows, n, self.wide, self.target)
         )
-        return cycles, self.tiles * (100 + host_rows(m) * _whole_vectors(n) * (self.rows + 24) / 16), a + b
+        return (
+            cycles,
+            self.tiles * (100 + host_rows(m) * _whole_vectors(n) * (self.rows + 24) / 16) + 2 * self.streaming,
+            a + b,
+        )
 
     def _superstep(self, received: Any, worker_cycles: Any) -> Any:
         target = self.target
