@@ -35,6 +35,9 @@ class Boxes:
     def of_views(space: Ints, offset: Ints, shape: Ints, strides: Ints, itemsize: int) -> Boxes:
         """One box for each strided view, whose item is its row number, packed row-major."""
         count = len(space)
+        if ((strides == row_major_strides(shape, itemsize)) | (shape == 1)).all():
+            runs = Boxes.of_runs(space, offset, shape.prod(axis=1) * itemsize, np.arange(count), offset * 0)
+            return runs.where(runs.size > 0)
         shape = np.column_stack([shape, np.full(count, itemsize)])
         strides = np.column_stack([strides, np.ones(count, np.int64)])
         boxes = Boxes(shape, space, offset, strides, np.arange(count), offset * 0, row_major_strides(shape))

@@ -54,7 +54,11 @@ class Owners:
         return self._runs[self.tile == UNMAPPED]
 
     def run_of(self, keys: Ints) -> Ints:
-        return np.searchsorted(self.edges, keys, "right") - 1
+        if not len(keys):
+            return keys
+        # A step's keys lie in a few variables, whose edges stay in the cache as the whole graph's would not.
+        low, high = np.searchsorted(self.edges, (keys.min(), keys.max()), "right")
+        return np.searchsorted(self.edges[low:high], keys, "right") + (low - 1)
 
     def split(self, keys: Intervals) -> tuple[Intervals, Ints]:
         """The intervals cut wherever the tile changes, and the tile of each piece."""
@@ -70,9 +74,12 @@ class Owners:
 
     def held_within(self, keys: Intervals) -> Ints:
         """How many keys of each interval are on the tile that labels it."""
-        if not len(self.held):
-            return np.zeros(len(keys), np.int64)
-        return self._held_below(keys.label, keys.stop) - self._held_below(keys.label, keys.start)
+        run = self.run_of(keys.start)
+        held, long = keys.size * (self.tile[run] == keys.label), np.flatnonzero(keys.stop > self.edges[run + 1])
+        if len(long) and len(self.held):
+            tile = keys.label[long]
+            held[long] = self._held_below(tile, keys.stop[long]) - self._held_below(tile, keys.start[long])
+        return held
 
     def remote(self, wanted: Intervals) -> Intervals:
         """The parts of normal intervals that are not on the tile that labels them."""

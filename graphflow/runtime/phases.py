@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from graphflow.buffers import address_of, aligned_zeros
+from graphflow.codelet.runner import runner_address
 from graphflow.compiler.schedule import Group
 from graphflow.regions.arrays import Array, Ints, ints, run_starts, starts_of
 from graphflow.runtime import team
@@ -48,6 +50,8 @@ class Phases:
         self._rows: list[Ints] = [np.zeros((0, team.CHUNK_WORDS), np.int64)]
         self._kept: list[object] = []
         self._staging = aligned_zeros(0)
+        #: Finding a runner takes a digest of the codelet, and layers of a model ask for the same ones.
+        self.runner = cache(partial(runner_address, checked=False))
 
     def keep(self, array: Array) -> int:
         self._kept.append(array)

@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from graphflow.buffers import CACHE_LINE
-from graphflow.codelet.runner import runner_address
 from graphflow.compiler.layout import contiguous_views
 from graphflow.compiler.schedule import Access, ComputeStep, Group, Traffic
 from graphflow.regions.arrays import Ints, Mask, round_up, run_starts, starts_of, totals
@@ -51,7 +50,7 @@ def plan_superstep(
         table = vertex_table(group, addresses, results, phases.keep)
         calls = [
             *_private_copies(own, scratch, cuts, variables, gather=True),
-            Call(runner_address(group.codelet, group.signature, workers, checked=False), table, cuts),
+            Call(phases.runner(group.codelet, group.signature, workers), table, cuts),
             *_private_copies(own, scratch, cuts, variables, gather=False),
         ]
         place = np.add.reduceat(group.tile, cuts[:-1]) / np.diff(cuts)

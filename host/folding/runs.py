@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 import graphflow as gf
-from graphflow.host.cuts import Ints, even_cuts
+from graphflow.host.cuts import Ints
 
 #: With more runs than this for each tile, following the mapping would take too many vertices.
 _RUNS_A_TILE = 4
@@ -34,8 +36,9 @@ class Runs:
         """The tensor's own runs if they are few, and otherwise even ones over its tiles."""
         # A transposed tensor can have a run for each element, so a sample is looked at before all are asked for.
         count = min(t.size, 4 * _RUNS_A_TILE * graph.target.num_tiles)
-        edges = even_cuts(t.size, count)
-        sample = graph.get_tile_mapping(t.flatten()[np.random.default_rng(0).integers(edges[:-1], edges[1:])])
+        # A step that shares no factor with the size cannot keep to one column.
+        step = next(step for step in itertools.count(t.size // count) if math.gcd(step, t.size) == 1)
+        sample = graph.get_tile_mapping(t.flatten()[::step])
         tiles = np.unique(sample[sample >= 0])
         most = _RUNS_A_TILE * len(tiles)
         if sample.min() >= 0 and np.count_nonzero(np.diff(sample)) < most:
