@@ -78,7 +78,7 @@ def _join(out: Any, i: int, lse: Any, scores: Any, rows: Any, count: int) -> flo
     return peak + math.log(total)
 
 
-def _attend(q: Any, k: Any, v: Any, ahead: int, scale: Any, scores: Any, out: Any, lse: Any) -> None:
+def _attend(q: Any, k: Any, v: Any, ahead: Any, scale: Any, scores: Any, out: Any, lse: Any) -> None:
     for i in range(max(0, -ahead), len(q)):
         seen = min(len(k), ahead + i + 1)
         for j in range(seen):

@@ -18,7 +18,7 @@ from graphflow.codelets.softmax import EXP, exp_sum, merge_sums
 _cycles = row_cycles(2 * VECTOR + EXP, LIBRARY_CALL)
 
 
-def _figures(x: Any, row: int, target: int, first: int, classes: int) -> tuple[float, float, float]:
+def _figures(x: Any, row: int, target: np.int64, first: int, classes: int) -> tuple[float, float, float]:
     if not 0 <= target < classes:
         raise IndexError("a target is not one of the classes")
     n = x.shape[1]

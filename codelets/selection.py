@@ -16,7 +16,7 @@ DIGITS, ROUNDS = 1 << BITS, 32 // BITS
 _SIGN = 1 << 31
 
 
-def _key(x: Any, i: int) -> int:
+def _key(x: Any, i: int) -> np.int64:
     """An unsigned integer that is ordered as the element is."""
     bits = np.int64(simd.bitcast(simd.load(x, i, 1), np.uint32)[0])
     return bits ^ (2 * _SIGN - 1 if bits >= _SIGN else _SIGN)
