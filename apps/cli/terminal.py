@@ -42,7 +42,11 @@ def run_command(command: click.Command, name: str) -> None:
 
 
 def warn(message: str) -> None:
-    print(f"Warning: {plain(message)}", file=sys.stderr)
+    note(f"Warning: {message}")
+
+
+def note(message: str) -> None:
+    print(plain(message), file=sys.stderr)
 
 
 def plain(text: str) -> str:
