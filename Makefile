@@ -31,5 +31,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.test .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[gpt2,$*]"
 	touch $@

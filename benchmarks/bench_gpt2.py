@@ -13,8 +13,7 @@ import torch
 from harness import THREADS, heading, interleaved, row, table
 from transformers import GPT2LMHeadModel
 
-from graphflow.apps.gpt2 import Checkpoint, Generator, Trainer
-from graphflow.apps.gpt2.training import batches
+from graphflow.apps.gpt2 import Checkpoint, Generator, Trainer, batches
 
 PROMPTS = ["The meaning of life is", "In a shocking finding, scientists discovered", "def fibonacci(n):", "1, 2, 3,"]
 TOKENS, BATCH, LENGTH, STEPS, LR = 64, 4, 64, 10, 1e-4
@@ -85,7 +84,7 @@ def first_token(name: str) -> None:
     command = [sys.executable, "-m", "graphflow", "gpt2", "generate", "--prompt", PROMPTS[0], "--model", name]
     for _ in range(2):
         started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             assert process.stdout and process.stdout.read(1)
             seconds = time.perf_counter() - started
             process.kill()

@@ -14,6 +14,6 @@ except ModuleNotFoundError as error:
 
 from graphflow.apps.gpt2.config import Config
 from graphflow.apps.gpt2.generating import Generator
-from graphflow.apps.gpt2.training import Trainer
+from graphflow.apps.gpt2.training import Trainer, batches
 
-__all__ = ["Checkpoint", "Config", "Generator", "Trainer"]
+__all__ = ["Checkpoint", "Config", "Generator", "Trainer", "batches"]

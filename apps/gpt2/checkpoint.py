@@ -14,7 +14,7 @@ import huggingface_hub
 import numpy as np
 import safetensors.numpy
 import tokenizers
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 from numpy.typing import NDArray
 
 import graphflow as gf
@@ -26,6 +26,7 @@ from graphflow.apps.gpt2.config import Config
 VERSION = 1
 _CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _PREFIX, _END_OF_TEXT = "transformer.", "<|endoftext|>"
+_TOKENIZER_CONFIG, _MARGIN = "tokenizer_config.json", 4096
 
 
 class Checkpoint:
@@ -39,10 +40,17 @@ class Checkpoint:
         self._settings = self._json(self._required(_CONFIG))
         self.config = Config.of(self._settings, self.name)
         self.tokenizer = self._read_tokenizer()
+        self._tokenizer_settings = self._read_tokenizer_settings()
         self._homes: dict[str, tuple[Path, str]] = {}
 
-    def encode(self, text: str) -> list[int]:
-        """The text's tokens, with no special ones added."""
+    def encode(self, text: str, most: int | None = None) -> list[int]:
+        """The text's tokens, with no special ones added. With `most`, only that many, at a cost that follows it."""
+        if most is not None:
+            # Cutting a text changes only the tokens near the cut, which are well past the wanted ones.
+            size = 8 * (most + _MARGIN)
+            while len(tokens := self.encode(text[:size])) < most + _MARGIN and size < len(text):
+                size *= 4
+            return tokens[:most]
         try:
             tokens = self.tokenizer.encode(text, add_special_tokens=False).ids
         except Exception as error:
@@ -70,12 +78,16 @@ class Checkpoint:
                     raise InputError(f"{path} was saved by a newer graphflow, in format {version:.9}. Use that one.")
                 for key in file.keys():  # noqa: SIM118
                     part, name = file.get_slice(key), key.removeprefix(_PREFIX)
-                    if name in shapes and (tuple(part.get_shape()), "F" in part.get_dtype()) != (shapes[name], True):
+                    shape = shapes.get("wte.weight" if name == "lm_head.weight" else name)
+                    if shape and (tuple(part.get_shape()) != shape or "F" not in part.get_dtype()):
                         raise InputError(
                             f"{path} has {key} as {part.get_dtype()}{part.get_shape()}, and its config.json calls "
-                            f"for floats of shape {list(shapes[name])}."
+                            f"for floats of shape {list(shape)}."
                         )
                     found[name] = path, key
+        if "lm_head.weight" in found:
+            # Of two tied weights a file holds one, which may be either.
+            found.setdefault("wte.weight", found["lm_head.weight"])
         if missing := [name for name in shapes if name not in found]:
             raise InputError(f"The weights of {self.name} lack {missing[0]}, which its config.json calls for.")
         self._homes = found
@@ -97,13 +109,10 @@ class Checkpoint:
         target = Path(folder).resolve()
         staging = (target if target.exists() else target.parent) / f".graphflow-{os.urandom(8).hex()}.tmp"
         settings = {key: value for key, value in self._settings.items() if key not in ("torch_dtype", "dtype")}
-        tokenizer = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": self.config.n_positions}
-        if self.tokenizer.token_to_id(_END_OF_TEXT) is not None:
-            tokenizer |= dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT)
         texts = {
             _CONFIG: json.dumps(settings | {"architectures": ["GPT2LMHeadModel"]}, indent=2),
             "tokenizer.json": self.tokenizer.to_str(),
-            "tokenizer_config.json": json.dumps(tokenizer, indent=2),
+            _TOKENIZER_CONFIG: json.dumps(self._tokenizer_settings, indent=2),
         }
         with writing(os.fspath(folder)):
             staging.mkdir()
@@ -145,6 +154,16 @@ class Checkpoint:
         tokenizer.no_padding()
         return tokenizer
 
+    def _read_tokenizer_settings(self) -> dict[str, Any]:
+        """What `transformers` needs beside tokenizer.json. A folder's own, such as a padding token, are kept."""
+        settings: dict[str, Any] = {"model_max_length": self.config.n_positions}
+        if self.tokenizer.token_to_id(_END_OF_TEXT) is not None:
+            settings |= dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT)
+        if self._folder is not None and (path := self._find(_TOKENIZER_CONFIG)):
+            with self._reading(path):
+                settings = {**settings, **self._json(path)}
+        return settings | {"tokenizer_class": "PreTrainedTokenizerFast"}
+
     def _weight_files(self) -> list[Path]:
         if path := self._find(_WEIGHTS):
             return [path]
@@ -167,10 +186,18 @@ class Checkpoint:
             return self._folder / name if (self._folder / name).is_file() else None
         try:
             cached = huggingface_hub.try_to_load_from_cache(self.name, name)
-            return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(self.name, name))
+            if cached is None:
+                return Path(huggingface_hub.hf_hub_download(self.name, name))
+            # The cache also remembers the files that a model lacks, which lets it be used offline.
+            return Path(cached) if isinstance(cached, str) else None
         except (errors.HFValidationError, errors.RepositoryNotFoundError):
             fault = "nor a model on the Hugging Face hub that is open to you"
         except errors.LocalEntryNotFoundError:
+            if constants.HF_HUB_OFFLINE:
+                raise InputError(
+                    f"{self.name} is not a folder, and its {name} is not in the Hugging Face cache. "
+                    "Check the name, or unset HF_HUB_OFFLINE to download it."
+                ) from None
             fault = "nor a model that the Hugging Face hub could supply just now"
         except errors.EntryNotFoundError:
             return None

@@ -81,7 +81,7 @@ class Generator(LoadedModel):
     def _runs(self, prompt: int, tokens: int) -> dict[str, int]:
         chunks = (prompt - 1) // self._chunk if self._chunk else 0
         runs = {"chunk": chunks, "prompt": prompt - 1 - chunks * self._chunk, "first": 1, "next": tokens - 1}
-        return {program: count for program, count in runs.items() if count and tokens}
+        return {program: count for program, count in runs.items() if count and tokens > 0}
 
     def _build(self, graph: gf.Graph) -> Job:
         config = self.checkpoint.config

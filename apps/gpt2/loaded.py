@@ -16,6 +16,9 @@ from graphflow.apps.running import Job, Settings, Stages, start_job
 class LoadedModel:
     """Close it, or use it in a `with` block."""
 
+    #: How many it runs on.
+    chips: int
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -27,11 +30,18 @@ class LoadedModel:
         self.checkpoint, self._settings = checkpoint, settings or Settings()
         self._stage = Stages(self._settings)
         if not self._settings.estimate:
-            with self._stage("read"):
+            # A download has a progress bar of its own.
+            self._settings.progress("", None)
+            with self._stage.quietly("read"):
                 checkpoint.check_weights()
         target = self._settings.target
         settings = replace(self._settings, target=replace(target, chips=chips or fewest_chips(target, sizes)))
-        self._job, self.engine = start_job(build, settings, self._stage, add_chips=chips is None)
+
+        def noting_chips(graph: gf.Graph) -> Job:
+            self.chips = graph.target.chips
+            return build(graph)
+
+        _, self.engine = start_job(noting_chips, settings, self._stage, add_chips=chips is None)
 
     def __enter__(self) -> Self:
         return self
