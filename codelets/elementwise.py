@@ -53,54 +53,67 @@ class Formula(NamedTuple):
     vectorised: bool
 
 
-_TEMPLATE = """
+_FORMULA = """
 def formula({values}):
     {steps}
     return v{last}
-
+"""
+_ROWS = """
 def elementwise(out, {fields}):
     '''out[c] or out[r, c] = formula of operands that are each [r, c], [c], [r], [1] or a number.'''
     columns = out.shape[-1]
     for row in range(out.size // max(columns, 1)):
         first = row * columns
-        {fixed}
-        {loop}
-"""
-_VECTOR_LOOP = """whole = columns - columns % LANES
+        {fixed}"""
+_VECTOR_LOOP = """
+        whole = columns - columns % LANES
         for i in range(0, whole, LANES):
             simd.store(out, first + i, formula({loads}))
         if whole < columns:
             i = whole
-            simd.store_first(out, first + i, columns - i, formula({last_loads}))"""
-_SCALAR_LOOP = """for i in range(columns):
-            out[{at}] = formula({loads})"""
+            simd.store_first(out, first + i, columns - i, formula({last_loads}))
+"""
+_SCALAR_LOOP = """
+        for i in range(columns):
+            out[{at}] = formula({loads})
+"""
+_STREAMED = (Access.WHOLE, Access.ROW, Access.IN_PLACE)
+Operands = tuple[tuple[Access, np.dtype], ...]
 
 
 @functools.lru_cache(maxsize=1024)
-def elementwise(formula: Formula, operands: tuple[tuple[Access, np.dtype], ...], rank: int) -> gf.Codelet:
+def elementwise(formula: Formula, operands: Operands, rank: int) -> gf.Codelet:
     """A supervisor with the field `out`, of that rank, and `x0`, `x1` and so on for the operands that are not `out`."""
-    accesses = [access for access, _ in operands]
-    annotations: dict[str, Any] = {"out": gf.InOut if Access.IN_PLACE in accesses else gf.Output}
+    template = _ROWS + (_VECTOR_LOOP if formula.vectorised else _SCALAR_LOOP)
+    own = {"out": gf.InOut if any(access is Access.IN_PLACE for access, _ in operands) else gf.Output}
+
+    def cycles(out: Any, target: gf.Target) -> int:
+        each, further_rows = element_cycles(formula, operands, out.itemsize, target), math.prod(out.shape[:-1]) - 1
+        return START + math.ceil((each * out.size + _ROW * further_rows) / target.workers)
+
+    function = define("elementwise", template, formula, operands, own, {}, "i" if rank == 1 else "row, i")
+    return gf.codelet(function, cycles=cycles, supervisor=True)
+
+
+def define(
+    name: str,
+    template: str,
+    formula: Formula,
+    operands: Operands,
+    own: dict[str, Any],
+    names: dict[str, Any],
+    at: str = "",
+) -> Any:
+    """The function `name` of a template, whose parameters are its `own` and then the operands'. It may use `names`.
+
+    `{fixed}` loads the operands that do not vary along a row. `{loads}` are the formula's arguments at column `i` of
+    the `row` that starts at `first`, and `{last_loads}` the same where fewer than a vector of `columns` are left.
+    """
+    fields, fixed, loads, last_loads = {}, [], [], []
     for k, (access, dtype) in enumerate(operands):
-        if access is not Access.IN_PLACE:
-            annotations[f"x{k}"] = lane_type(dtype) if access is Access.NUMBER else gf.Input
-    scope: dict[str, Any] = {"__name__": __name__, "simd": simd, "LANES": LANES}
-    scope |= {f"f{k}": step.function for k, step in enumerate(formula.steps)}
-    scope |= {f"t{k}": lane_type(dtype) for k, (_, dtype) in enumerate(operands)}
-    exec(compile(_source(formula, accesses, list(annotations)[1:], rank), "<elementwise>", "exec"), scope)
-    scope["elementwise"].__annotations__ = annotations
-    streamed = sum(dtype.itemsize for access, dtype in operands if access in _STREAMED)
-    return gf.codelet(scope["elementwise"], cycles=_cycles(formula, streamed), supervisor=True)
-
-
-_STREAMED = (Access.WHOLE, Access.ROW, Access.IN_PLACE)
-
-
-def _source(formula: Formula, accesses: list[Access], fields: list[str], rank: int) -> str:
-    at = "i" if rank == 1 else "row, i"
-    fixed, loads, last_loads = [], [], []
-    for k, access in enumerate(accesses):
         field, index = ("out", Access.WHOLE.value) if access is Access.IN_PLACE else (f"x{k}", access.value)
+        if access is not Access.IN_PLACE:
+            fields[field] = lane_type(dtype) if access is Access.NUMBER else gf.Input
         if access not in _STREAMED:
             scalar = f"t{k}({field})" if access is Access.NUMBER else f"t{k}({field}[{index}])"
             fixed.append(f"s{k} = simd.splat({scalar}, LANES)" if formula.vectorised else f"s{k} = {scalar}")
@@ -112,21 +125,28 @@ def _source(formula: Formula, accesses: list[Access], fields: list[str], rank: i
         else:
             loads.append(f"{field}[{index if access is Access.ROW else at}]")
     steps = [
-        f"v{len(accesses) + k} = f{k}({', '.join(f'v{value}' for value in step.arguments)})"
+        f"v{len(operands) + k} = f{k}({', '.join(f'v{value}' for value in step.arguments)})"
         for k, step in enumerate(formula.steps)
     ]
-    loop = _VECTOR_LOOP if formula.vectorised else _SCALAR_LOOP
-    return _TEMPLATE.format(
-        values=", ".join(f"v{k}" for k in range(len(accesses))),
+    source = (_FORMULA + template).format(
+        values=", ".join(f"v{k}" for k in range(len(operands))),
         steps="; ".join(steps),
-        last=len(accesses) + len(steps) - 1 if steps else 0,
+        last=len(operands) + len(steps) - 1 if steps else 0,
         fields=", ".join(fields),
         fixed="; ".join(fixed),
-        loop=loop.format(loads=", ".join(loads), last_loads=", ".join(last_loads), at=at),
+        loads=", ".join(loads),
+        last_loads=", ".join(last_loads),
+        at=at,
     )
+    scope: dict[str, Any] = {"__name__": __name__, "simd": simd, "LANES": LANES} | names
+    scope |= {f"f{k}": step.function for k, step in enumerate(formula.steps)}
+    scope |= {f"t{k}": lane_type(dtype) for k, (_, dtype) in enumerate(operands)}
+    exec(compile(source, f"<{name}>", "exec"), scope)
+    scope[name].__annotations__ = own | fields
+    return scope[name]
 
 
-def _cycles(formula: Formula, streamed: int) -> Callable[..., int]:
+def element_cycles(formula: Formula, operands: Operands, stored_bytes: int, target: gf.Target) -> float:
     """A worker issues a load or store of one vector together with one arithmetic instruction, so the busier of the two
     sets the pace. That gives the 3 cycles a vector of a tuned add."""
     special = sum(step.cycles for step in formula.steps if step.cycles is not None)
@@ -134,11 +154,5 @@ def _cycles(formula: Formula, streamed: int) -> Callable[..., int]:
     float_bytes = sum(dtype.itemsize for dtype in plain if is_float(dtype))
     # Integers have no vector instructions.
     words = sum(-(-dtype.itemsize // 4) for dtype in plain if not is_float(dtype))
-
-    def cycles(out: Any, target: gf.Target) -> int:
-        memory = (streamed + out.itemsize) / target.vector_bytes
-        each = max(memory, special + words + float_bytes / target.vector_bytes)
-        further_rows = math.prod(out.shape[:-1]) - 1
-        return START + math.ceil((each * out.size + _ROW * further_rows) / target.workers)
-
-    return cycles
+    streamed = sum(dtype.itemsize for access, dtype in operands if access in _STREAMED)
+    return max((streamed + stored_bytes) / target.vector_bytes, special + words + float_bytes / target.vector_bytes)

@@ -13,7 +13,7 @@ from graphflow import InOut, Input, Output, Scratch, simd
 from graphflow.codelets.costs import TEST, WORD, share, shared_loop
 
 #: The ops that a `BadIndexError` can name. A vertex holds a position in this.
-OPS = ("gather", "scatter_add", "dynamic_slice", "dynamic_update")
+OPS = ("gather", "scatter_add", "dynamic_slice", "dynamic_update", "scatter")
 #: `sort` takes this many bits of the indices at a time.
 _DIGIT = 8
 BINS = 1 << _DIGIT

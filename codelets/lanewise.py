@@ -49,6 +49,14 @@ def converter(result: Any) -> Callable[..., Any]:
     return convert
 
 
+@functools.cache
+def reinterpreter(result: Any) -> Callable[..., Any]:
+    def reinterpret(v: Any) -> Any:
+        return simd.bitcast(v, result)
+
+    return reinterpret
+
+
 def round_to_odd(v: Any) -> Any:
     """float64 as float32, such that rounding it again to float16 gives what rounding once would."""
     nearest = simd.cast(v, np.float32)
@@ -147,7 +155,7 @@ _FLOAT32 = {
     "silu": Operation(maths.silu, 7.5),
     "gelu": Operation(maths.gelu, 8.5),
 }
-_SCALAR = {"sigmoid": _sigmoid, "silu": _silu, "gelu": _gelu, "erf_gelu": _erf_gelu}
+_SCALAR = {"sigmoid": _sigmoid, "silu": _silu, "gelu": _gelu, "erf_gelu": _erf_gelu, "erf": math.erf}
 _SIGNED = {"floor_divide": _signed_floor_divide, "remainder": _signed_remainder}
 
 

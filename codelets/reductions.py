@@ -16,7 +16,7 @@ _AHEAD = 512
 #: Worker cycles for a comparison, and a choice of both value and index, for each element: there is no vector form.
 _ARG = 4
 #: To set up one result, fold its lanes together and store it.
-_RESULT = 6
+RESULT = 6
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -35,7 +35,7 @@ def _both(a: Any, b: Any) -> Any:
     return a & b
 
 
-_COMBINE: dict[str, Callable[[Any, Any], Any]] = {
+COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "sum": _add,
     "prod": _multiply,
     "max": simd.maximum,
@@ -56,16 +56,29 @@ def identity(op: str, dtype: np.dtype) -> Any:
 def _fold_cycles(x: Any, out: Any, target: gf.Target) -> int:
     vectors = share(x.nbytes, target.vector_bytes)
     results = out.size if out.ndim == 1 else share(out.nbytes, target.vector_bytes)
-    return shared_loop(VECTOR * vectors + _RESULT * results, target)
+    return shared_loop(VECTOR * vectors + RESULT * results, target)
 
 
 def _arg_cycles(x: Any, out: Any, target: gf.Target) -> int:
-    return shared_loop(_ARG * x.size + _RESULT * out.size, target)
+    return shared_loop(_ARG * x.size + RESULT * out.size, target)
+
+
+@functools.cache
+def across_lanes(op: str) -> Callable[[Any], Any]:
+    """A function that folds a vector into one of one lane."""
+    combine = COMBINE[op]
+
+    def across(v: Any) -> Any:
+        v8 = combine(simd.shuffle(v, v, (0, 1, 2, 3, 4, 5, 6, 7)), simd.shuffle(v, v, (8, 9, 10, 11, 12, 13, 14, 15)))
+        v4 = combine(simd.shuffle(v8, v8, (0, 1, 2, 3)), simd.shuffle(v8, v8, (4, 5, 6, 7)))
+        return combine(combine(simd.splat(v4[0], 1), v4[2]), combine(simd.splat(v4[1], 1), v4[3]))
+
+    return across
 
 
 def _row_folder(op: str, dtype: np.dtype) -> Callable[..., Any]:
     """A function that folds `x[start:stop]` into a vector of one lane."""
-    combine, neutral, kind = _COMBINE[op], identity(op, dtype), dtype.type
+    combine, across, neutral, kind = COMBINE[op], across_lanes(op), identity(op, dtype), dtype.type
 
     def fold(x: Any, start: int, stop: int) -> Any:
         result = simd.splat(neutral, 1)
@@ -75,12 +88,7 @@ def _row_folder(op: str, dtype: np.dtype) -> Callable[..., Any]:
             for i in range(start, rest, LANES):
                 simd.prefetch(x, i + _AHEAD)
                 total, other = other, combine(total, simd.cast(simd.load(x, i, LANES), kind))
-            v = combine(total, other)
-            v8 = combine(
-                simd.shuffle(v, v, (0, 1, 2, 3, 4, 5, 6, 7)), simd.shuffle(v, v, (8, 9, 10, 11, 12, 13, 14, 15))
-            )
-            v4 = combine(simd.shuffle(v8, v8, (0, 1, 2, 3)), simd.shuffle(v8, v8, (4, 5, 6, 7)))
-            result = combine(combine(simd.splat(v4[0], 1), v4[2]), combine(simd.splat(v4[1], 1), v4[3]))
+            result = across(combine(total, other))
         for i in range(rest, stop):
             result = combine(result, simd.cast(simd.load(x, i, 1), kind))
         return result
@@ -114,7 +122,7 @@ def fold_rows(op: str, dtype: np.dtype) -> gf.Codelet:
 @functools.cache
 def fold_columns(op: str, dtype: np.dtype) -> gf.Codelet:
     """As `fold_rows`, for an axis that is not the last."""
-    combine, neutral, kind = _COMBINE[op], identity(op, dtype), dtype.type
+    combine, neutral, kind = COMBINE[op], identity(op, dtype), dtype.type
     finish = _divided if dtype.kind == "f" else _undivided
 
     def strips(lanes: int) -> Callable[..., int]:
@@ -124,9 +132,9 @@ def fold_columns(op: str, dtype: np.dtype) -> gf.Codelet:
                 total = simd.splat(neutral, lanes)
                 for line in range(segment * n, (segment + 1) * n):
                     at = line * width + column
-                    # The host cannot foresee strips, and the next vertex's lines usually follow these.
+                    # The host cannot foresee strips, and the next segment's lines usually follow these.
                     for ahead in range(0, lanes, LANES):
-                        simd.prefetch(x, x.size + at + ahead)
+                        simd.prefetch(x, n * width + at + ahead)
                     total = combine(total, simd.cast(simd.load(x, at, lanes), kind))
                 simd.store(out, segment * width + column, finish(total, divisor))
                 column += lanes

@@ -105,7 +105,8 @@ class Engine:
         if name not in roots:
             known = ", ".join(map(repr, roots))
             raise GraphError(f"run takes the name of one of this engine's programs ({known}), not {name!r}.")
-        with self._open() as runtime:
+        with self._locked():
+            runtime = self._opened()
             self._refuse_in_run("run")
             for stream in self._streams_of(name):
                 if runtime.channels[stream.name].rows is None:
@@ -158,6 +159,12 @@ class Engine:
         """The modelled cost of everything run so far. It is still there after `close`."""
         with self._locked():
             return self._meter.profile()
+
+    def reset_profile(self) -> None:
+        """Forgets what has run so far, so that the next profile covers only what follows."""
+        with self._open():
+            self._refuse_in_run("reset_profile")
+            self._meter.reset()
 
     def close(self) -> None:
         """Frees the engine's memory and threads."""
@@ -213,9 +220,12 @@ class Engine:
     @contextmanager
     def _open(self) -> Iterator[_Runtime]:
         with self._locked():
-            if self._runtime is None:
-                raise GraphError("This engine is closed. Read its results inside the `with` block, or before close().")
-            yield self._runtime
+            yield self._opened()
+
+    def _opened(self) -> _Runtime:
+        if self._runtime is None:
+            raise GraphError("This engine is closed. Read its results inside the `with` block, or before close().")
+        return self._runtime
 
     def _refuse_in_run(self, method: str) -> None:
         if self._running:

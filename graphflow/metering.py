@@ -20,7 +20,7 @@ class Meter:
     """Closing it lets the executor go, and keeps the account."""
 
     def __init__(self, costing: Costing, executor: Executor, host_time: HostTime) -> None:
-        self._costing, self._host_time = costing, host_time
+        self._costing, self._host_time, self._run_seconds = costing, host_time, 0.0
         self._roots = dict.fromkeys(costing.schedule.control.roots, 0)
         self._source: Executor | Usage = executor
 
@@ -31,8 +31,12 @@ class Meter:
         try:
             self._source.run(name, on_pause)
         finally:
-            seconds = self._host_time.run_seconds + time.perf_counter() - started
-            self._host_time = replace(self._host_time, run_seconds=seconds)
+            self._run_seconds += time.perf_counter() - started
+
+    def reset(self) -> None:
+        assert not isinstance(self._source, Usage)
+        self._source.reset_counts()
+        self._roots, self._run_seconds = dict.fromkeys(self._roots, 0), 0.0
 
     def profile(self) -> Profile:
         return self._costing.profile(self._usage())
@@ -46,4 +50,5 @@ class Meter:
         ran = self._source
         if isinstance(ran, Usage):
             return ran
-        return Usage(ran.runs, dict(self._roots), ran.visits, ran.hidden, ran.returned, measured=self._host_time)
+        measured = replace(self._host_time, run_seconds=self._run_seconds)
+        return Usage(ran.runs, dict(self._roots), ran.visits, ran.hidden, ran.returned, measured=measured)

@@ -19,11 +19,17 @@ class SourceLine(NamedTuple):
         return f"{PurePath(self.file).name}:{self.line}"
 
 
+#: The line that the innermost `Graph.scope` with a `source` gave.
+stated_source: ContextVar[SourceLine | None] = ContextVar("stated_source", default=None)
+
+
 def caller() -> SourceLine:
     """The innermost line on the stack that is not graphflow's own. Its applications count as users.
 
     A module of helpers can pass the blame to its callers by setting `__graphflow_helpers__ = True`.
     """
+    if stated := stated_source.get():
+        return stated
     frame = sys._getframe(1)
     while frame.f_back is not None:
         module = frame.f_globals.get("__name__") or ""

@@ -8,6 +8,7 @@ and `placement`.
 """
 
 from graphflow.host import expressions
+from graphflow.host.arrays.jit import JitEngine, Jitted, jit, repeat
 from graphflow.host.folding.layer_norm import layer_norm, layer_norm_grad
 from graphflow.host.folding.reductions import reduce
 from graphflow.host.folding.softmax import softmax
@@ -17,7 +18,7 @@ from graphflow.host.gemm.planning import MatmulPlan, plan_matmul
 from graphflow.host.gemm.remote import RemoteMatrix
 from graphflow.host.gemm.stream_planning import StreamPlan, plan_streamed_matmul
 from graphflow.host.gemm.streamed import add_streamed_inputs, streamed_matmul
-from graphflow.host.moving.indexing import add_table, dynamic_slice, dynamic_update, gather, scatter_add
+from graphflow.host.moving.indexing import add_table, dynamic_slice, dynamic_update, gather, scatter, scatter_add
 from graphflow.host.moving.transposition import transpose
 from graphflow.host.nn.activations import gelu_grad, residual, residual_grad
 from graphflow.host.nn.attention import attention, attention_grad
@@ -85,6 +86,8 @@ from graphflow.host.random import random_bernoulli, random_integers, random_norm
 from graphflow.host.sparse.matrix import SparseMatrix, spmv
 
 __all__ = [
+    "JitEngine",
+    "Jitted",
     "LinearPlan",
     "MatmulPlan",
     "RemoteMatrix",
@@ -131,6 +134,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "layer_norm",
     "layer_norm_grad",
     "left_shift",
@@ -164,12 +168,14 @@ __all__ = [
     "reduce",
     "relu",
     "remainder",
+    "repeat",
     "residual",
     "residual_grad",
     "right_shift",
     "rint",
     "sample",
     "scalar_multiply",
+    "scatter",
     "scatter_add",
     "sigmoid",
     "sign",

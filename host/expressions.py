@@ -109,8 +109,19 @@ def cast(x: Any, dtype: DTypeLike) -> Expression:
     x = _converted(_converted(x, promoted(x)), dtype)
     if not is_half(dtype):
         return x
-    rounded: Any = dtype.type
-    return Expression(dtype, _Rounding(lanewise.lane_by_lane(rounded, 1, np.float32)), [x])
+    return Expression(dtype, _Rounding(lanewise.converter(dtype.type), 0), [x])
+
+
+def bitcast(x: Any, dtype: DTypeLike) -> Expression:
+    """The same bits as another dtype of 32 or 64 bits, or as another integer of their size."""
+    dtype, x = tensor_dtype(dtype), _converted(x, promoted(x))
+    if x.dtype.itemsize != dtype.itemsize or is_half(x.dtype) or is_half(dtype) or _BOOL in (x.dtype, dtype):
+        raise gf.GraphError(f"The bits of {x.dtype} cannot be taken as {dtype} inside an expression.")
+    return Expression(dtype, Operation(lanewise.reinterpreter(dtype.type), 0), [x])
+
+
+def erf(x: Any) -> Expression:
+    return _of_float("erf", x)
 
 
 def relu(x: Any) -> Expression:
@@ -142,7 +153,7 @@ def promoted(*operands: Any) -> np.dtype:
 def formula_of(result: Any, dtype: np.dtype) -> tuple[Formula, list[Expression]]:
     """The steps that give `result` for storing as `dtype`, and the tensors and numbers that they start from."""
     result = _converted(result, dtype)
-    if isinstance(result.source, _Rounding) and result.operands[0].dtype == dtype:
+    while isinstance(result.source, _Rounding) and result.operands[0].dtype == dtype:
         # The store rounds, and does it a vector at a time.
         (result,) = result.operands
     ordered: dict[int, Expression] = {}
@@ -170,6 +181,11 @@ def number(value: Any, dtype: np.dtype) -> Expression:
             return Expression(dtype, lane_type(dtype)(np.asarray(value, dtype)[()]))
     except (OverflowError, TypeError):
         raise gf.GraphError(f"The number {value!r} does not fit {dtype}. Cast the tensor to a wider dtype.") from None
+
+
+def unknown(dtype: np.dtype) -> Expression:
+    """Some value of a dtype, from which to learn the dtype of a result."""
+    return Expression(dtype, Operation(abs))
 
 
 class _Rounding(Operation):

@@ -29,7 +29,7 @@ from graphflow.regions.arrays import Array, Ints, ints, run_starts, starts_of
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.owners import UNMAPPED
-from graphflow.source import caller, open_scope
+from graphflow.source import SourceLine, caller, open_scope, stated_source
 from graphflow.target import Target
 
 if TYPE_CHECKING:
@@ -237,17 +237,22 @@ class Graph:
         return view
 
     @contextmanager
-    def scope(self, name: str, temporary: bool = False) -> Iterator[None]:
-        """Prefixes `name/` to the variables and compute sets made inside, and can make the variables temporary."""
+    def scope(self, name: str, temporary: bool = False, *, source: tuple[str, int] | None = None) -> Iterator[None]:
+        """Prefixes `name/` to the variables and compute sets made inside, and can make the variables temporary.
+
+        A front end can give the `(file, line)` that errors and profiles should name for what is made inside.
+        """
         contents = self._contents
         outer = contents.prefix, contents.all_temporary
         contents.prefix += f"{name}/" if name else ""
         contents.all_temporary |= bool(temporary)
         opened = open_scope.set(contents.prefix)
+        stated = stated_source.set(SourceLine(*source) if source else stated_source.get())
         try:
             yield
         finally:
             open_scope.reset(opened)
+            stated_source.reset(stated)
             contents.prefix, contents.all_temporary = outer
 
     def to_networkx(self) -> networkx.DiGraph:

@@ -100,6 +100,29 @@ class Tensor:
         strides = (0,) * added + tuple(0 if n == 1 else s for n, s in zip(view.shape, view.strides, strict=True))
         return Tensor(view._replace(shape=sizes, strides=strides))
 
+    def reindex(self, shape: Sequence[int], matrix: ArrayLike, origin: ArrayLike) -> Tensor:
+        """The view of that shape whose element i is `self[origin + matrix @ i]`: a window, a diagonal and so on."""
+        sizes, steps, first = as_shape(shape), _integers(matrix, "reindex"), _integers(origin, "reindex")
+        if (
+            steps.size != self.ndim * len(sizes)
+            or (steps.size and steps.shape[0] != self.ndim)
+            or first.shape != (self.ndim,)
+        ):
+            raise GraphError(f"reindex takes a matrix of {self.ndim} × {len(sizes)} and an origin of {self.ndim}.")
+        if 0 in sizes:
+            return Tensor(View.packed(self._view.base, sizes, self.dtype))
+        steps = steps.reshape(self.ndim, len(sizes))
+        spans = steps.astype(object) * [size - 1 for size in sizes]
+        low, high = first + np.minimum(spans, 0).sum(axis=1), first + np.maximum(spans, 0).sum(axis=1)
+        if (low < 0).any() or (high >= self.shape).any():
+            raise GraphIndexError(f"reindex reaches from {low.tolist()} to {high.tolist()}, which is outside {self!r}.")
+        view, strides = self._view, ints(self._view.strides)
+        return Tensor(
+            view._replace(
+                offset=view.offset + int(strides @ first), shape=sizes, strides=tuple((strides @ steps).tolist())
+            )
+        )
+
     def view(self, dtype: DTypeLike) -> Tensor:
         """The same bytes as another dtype. If its size differs, the last axis grows or shrinks to match."""
         view, new = self._view, as_dtype(dtype)

@@ -129,6 +129,13 @@ class Executor:
         finally:
             self._team.end()
 
+    def reset_counts(self) -> None:
+        self._ledgers[:, op.RUNS :] = self._machine[op.TILES :] = 0
+        for visits in self._bytecode.visits:
+            visits[:] = 0
+        for own in self._tallies.values():
+            own.reset()
+
     def close(self) -> None:
         self._close_team()
         # The tasks refer back to this object, and would keep its memory until a garbage collection.

@@ -43,6 +43,9 @@ class Tally:
             [[vertices, count, results, workers, free_at, fixed.multi_cycles, fixed.busiest, ledger, machine]]
         )
 
+    def reset(self) -> None:
+        self._vertices[:, _VERTEX_TOTAL:] = 0
+
     def totals(self) -> tuple[Ints, Ints]:
         """So far: each vertex's worker cycles, and each tile's cycles at its last vertex."""
         return self._vertices[:, _VERTEX_TOTAL].copy(), self._vertices[:, _TILE_TOTAL].copy()

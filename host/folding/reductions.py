@@ -81,7 +81,7 @@ def _result_dtype(op: str, dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float64 if op == "mean" else np.uint64 if dtype.kind == "u" else np.int64)
 
 
-def _spans(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[tuple[int, int]]:
+def stretches(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[tuple[int, int]]:
     """`(length, width)` for each stretch of reduced axes, from the last: its elements, and those kept after it."""
     spans: list[tuple[int, int]] = []
     width = 1
@@ -95,7 +95,7 @@ def _spans(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[tuple[int, int
     return spans or [(1, 1)]
 
 
-def _lines(t: gf.Tensor, width: int) -> gf.Tensor:
+def as_lines(t: gf.Tensor, width: int) -> gf.Tensor:
     return t.flatten() if width == 1 else t.reshape(-1, width)
 
 
@@ -114,14 +114,14 @@ def fold_axes(
     dtype = loaded(out.dtype)
     finish = {"divisor": float(x.size // out.size)} if op == "mean" else {}
     op = ({"max": "any", "min": "all"} if dtype.kind == "b" else {"mean": "sum"}).get(op, op)
-    spans, room = _spans(x.shape, axes), graph.target.bytes_per_tile
+    spans, room = stretches(x.shape, axes), graph.target.bytes_per_tile
     for stage, (length, width) in enumerate(spans, 1):
         last = stage == len(spans)
         label = name if last else f"{name}/stage{stage}"
         result = out if last else graph.add_variable(dtype, x.size // length, label, temporary=True)
         codelet = (reductions.fold_rows if width == 1 else reductions.fold_columns)(op, dtype)
         fixed = frozenset({"out"} if last and mapped else ())
-        results = {"out": _lines(result, width)}
+        results = {"out": as_lines(result, width)}
         tree = Tree(graph, program, label, codelet, results, {"out": ("x", dtype)}, fixed, finish if last else {})
         runs = Runs.of(graph, x)
         # When everything folds to one value the order is free, so any mapping can be followed.
@@ -130,7 +130,7 @@ def fold_axes(
         if tiles is not None and tiles.min() >= 0 and x.size * x.dtype.itemsize < len(tiles) * room:
             tree.fold_from(codelet, tiles, x=shares[0])
         else:
-            tree.fold({"x": _lines(x, width)}, runs, Pieces.where_they_lie(runs, length, width))
+            tree.fold({"x": as_lines(x, width)}, runs, Pieces.where_they_lie(runs, length, width))
         x = result
 
 
@@ -138,15 +138,17 @@ def _argmax(
     graph: gf.Graph, program: gf.Sequence, x: gf.Tensor, axes: tuple[int, ...], out: gf.Tensor, mapped: bool, name: str
 ) -> None:
     x = x.view(np.uint8) if x.dtype.kind == "b" else x
-    (length, width), *others = _spans(x.shape, axes)
+    (length, width), *others = stretches(x.shape, axes)
     if others:
         x = x.transpose(*(a for a in range(x.ndim) if a not in axes), *axes)
         length, width = x.size // out.size, 1
     best = graph.add_variable(x.dtype, out.size, f"{name}/best", temporary=True)
     codelet = reductions.argmax_rows(loaded(x.dtype)) if width == 1 else reductions.argmax_columns
-    results = {"best": _lines(best, width), "out": _lines(out, width)}
+    results = {"best": as_lines(best, width), "out": as_lines(out, width)}
     carried = {"best": ("x", x.dtype), "out": ("index", _INDEX)}
     tree = Tree(graph, program, name, codelet, results, carried, frozenset({"out"} if mapped else ()))
     runs = Runs.of(graph, x)
     pieces = Pieces.where_they_lie(runs, length, width)
-    tree.fold({"x": _lines(x, width)}, runs, pieces, index=gf.shared(results["out"][:0]), first=pieces.starts % length)
+    tree.fold(
+        {"x": as_lines(x, width)}, runs, pieces, index=gf.shared(results["out"][:0]), first=pieces.starts % length
+    )

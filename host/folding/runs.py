@@ -15,6 +15,8 @@ from graphflow.host.cuts import Ints
 _RUNS_A_TILE = 4
 #: A tile that has to fetch its share is given at most this fraction of its memory, if there are tiles to spare.
 _FETCHED_FRACTION = 1 / 16
+#: With no tiles to start from, each is given at least this many elements.
+_LEAST_RUN = 256
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,17 @@ class Runs:
             fits = np.diff(runs.edges).max() * t.dtype.itemsize <= graph.target.bytes_per_tile
             if fits and runs.tiles.min() >= 0 and len(runs.tiles) <= most:
                 return runs
-        wanted = int(t.size * t.dtype.itemsize / (graph.target.bytes_per_tile * _FETCHED_FRACTION)) + 1
-        if len(tiles) < wanted:
-            tiles = np.arange(min(wanted, graph.target.num_tiles, t.size))
-        return Runs(tiles, np.arange(len(tiles) + 1) * t.size // len(tiles), local=False)
+        return Runs.even(graph, t.size, t.dtype.itemsize, tiles)
+
+    @staticmethod
+    def even(graph: gf.Graph, size: int, itemsize: int, tiles: Ints | None = None) -> Runs:
+        """Equal runs on those tiles, or on enough others."""
+        wanted = int(size * itemsize / (graph.target.bytes_per_tile * _FETCHED_FRACTION)) + 1
+        if tiles is None or not len(tiles):
+            wanted = max(wanted, size // _LEAST_RUN)
+        if tiles is None or len(tiles) < wanted:
+            tiles = np.arange(min(wanted, graph.target.num_tiles, size))
+        return Runs(tiles, np.arange(len(tiles) + 1) * size // len(tiles), local=False)
 
     @property
     def share(self) -> int:

@@ -78,9 +78,18 @@ class Tree:
     #: State for the vertices that finish a segment.
     finish: Mapping[str, Any] = field(default_factory=dict)
 
-    def fold(self, lines: Mapping[str, gf.Tensor], runs: Runs, pieces: Pieces, level: int = 0, **extra: Any) -> None:
+    def fold(
+        self,
+        lines: Mapping[str, gf.Tensor],
+        runs: Runs,
+        pieces: Pieces,
+        level: int = 0,
+        codelet: gf.Codelet | None = None,
+        **extra: Any,
+    ) -> None:
         """Adds this level and those above it. `runs` places the lines. `extra` are further fields for this level's
-        vertices, of which an array has an item for each piece."""
+        vertices, of which an array has an item for each piece, and a function takes the numbers of some pieces. They
+        may have a `codelet` of their own."""
         step = self.graph.add_compute_set(f"{self.name}/combine{level}" if level else self.name)
         self.program.add(gf.Execute(step))
         tiles, columns = self._place(runs, pieces)
@@ -97,8 +106,8 @@ class Tree:
                     if not (final and key in self.mapped):
                         self.graph.set_tile_mapping(blocks[batch], own)
                 fields: dict[str, Any] = {key: blocks[batch] for key, blocks in (reads | writes).items()}
-                fields |= {key: item[number] if isinstance(item, np.ndarray) else item for key, item in extra.items()}
-                self.graph.add_vertices(step, self.codelet, own, **fields, **(self.finish if final else {}))
+                fields |= {key: _of_pieces(item, number) for key, item in extra.items()}
+                self.graph.add_vertices(step, codelet or self.codelet, own, **fields, **(self.finish if final else {}))
 
         if done.any():
             add(done, self.results, pieces.segment[done], pieces.whole[done], final=True)
@@ -144,6 +153,10 @@ class Tree:
         # Each block goes where a different one of its lines lies, which spreads the blocks as the lines are spread.
         line = pieces.starts[:, None] + (counts // 2 + np.arange(len(columns) - 1)) % counts
         return runs.tile_at(line * width + (columns[:-1] + columns[1:]) // 2), columns
+
+
+def _of_pieces(item: Any, numbers: Ints) -> Any:
+    return item[numbers] if isinstance(item, np.ndarray) else item(numbers) if callable(item) else item
 
 
 def _block_width(graph: gf.Graph, pieces: Pieces, width: int) -> int:

@@ -14,6 +14,7 @@ from graphflow.host.arguments import check_op, checked, operand
 from graphflow.host.gemm.blocks import Blocks
 from graphflow.host.gemm.planning import MatmulPlan, search
 from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
+from graphflow.host.placement import spread
 
 
 def add_matmul_inputs(
@@ -26,18 +27,26 @@ def add_matmul_inputs(
     plan: MatmulPlan | None = None,
 ) -> tuple[gf.Tensor, gf.Tensor]:
     """Variables `(a, b)`, stored block by block on the tiles that use them, so that neither needs rearranging."""
-    dtype, problem = product_dtype(dtype), shapes_of(a_shape, b_shape).problem
-    blocks = Blocks(graph, _planned(graph, dtype, problem, plan))
-    g, m, k, n = problem
-    tensors = []
-    for label, shape, size, add in (("a", a_shape, g * m * k, blocks.add_a), ("b", b_shape, g * k * n, blocks.add_b)):
-        if size and size == math.prod(shape):
-            tensors.append(add(f"{name}/{label}").reshape(shape))
-        else:
-            # An input that is broadcast along the batch belongs to no one block.
-            tensors.append(graph.add_variable(dtype, shape, f"{name}/{label}"))
-            graph.map_linearly(tensors[-1])
-    return tensors[0], tensors[1]
+    a, b = (add_matmul_input(graph, dtype, a_shape, b_shape, side, f"{name}/{'ab'[side]}", plan) for side in (0, 1))
+    return a, b
+
+
+def add_matmul_input(
+    graph: gf.Graph,
+    dtype: DTypeLike,
+    a_shape: Sequence[int],
+    b_shape: Sequence[int],
+    side: int,
+    name: str,
+    plan: MatmulPlan | None = None,
+) -> gf.Tensor:
+    """One of the two: side 0 is a."""
+    dtype, problem, shape = product_dtype(dtype), shapes_of(a_shape, b_shape).problem, (a_shape, b_shape)[side]
+    blocks, size = Blocks(graph, _planned(graph, dtype, problem, plan)), problem.g * problem.k * problem[1 + 2 * side]
+    if size and size == math.prod(shape):
+        return (blocks.add_b if side else blocks.add_a)(name).reshape(shape)
+    # An input that is broadcast along the batch belongs to no one block.
+    return spread(graph, dtype, shape, name)
 
 
 def matmul(

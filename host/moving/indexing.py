@@ -76,19 +76,48 @@ def scatter_add(
     name: str = "scatter_add",
 ) -> gf.Tensor:
     """`x` with `updates` added at `indices` along `axis`, in order, as by `np.add.at`. `out=x` works in place."""
-    check_op("scatter_add", graph, program)
-    axis = _axis("scatter_add", x, axis)
-    if x.dtype.kind == "b":
+    if isinstance(x, gf.Tensor) and x.dtype.kind == "b":
         raise gf.GraphError(f"scatter_add takes a tensor of numbers, not {x!r}.")
-    indices = _indices(graph, "scatter_add", indices, x.shape[axis])
+    return _scatter("scatter_add", indexing.add, graph, program, x, indices, updates, axis, out, name)
+
+
+def scatter(
+    graph: gf.Graph,
+    program: gf.Sequence,
+    x: gf.Tensor,
+    indices: gf.Tensor | int,
+    updates: gf.Tensor | float,
+    axis: int = 0,
+    out: gf.Tensor | None = None,
+    name: str = "scatter",
+) -> gf.Tensor:
+    """As `scatter_add`, but each update replaces what was there."""
+    return _scatter("scatter", indexing.put, graph, program, x, indices, updates, axis, out, name)
+
+
+def _scatter(
+    op: str,
+    codelet: gf.Codelet,
+    graph: gf.Graph,
+    program: gf.Sequence,
+    x: gf.Tensor,
+    indices: gf.Tensor | int,
+    updates: gf.Tensor | float,
+    axis: int,
+    out: gf.Tensor | None,
+    name: str,
+) -> gf.Tensor:
+    check_op(op, graph, program)
+    axis = _axis(op, x, axis)
+    indices = _indices(graph, op, indices, x.shape[axis])
     shape = _taken(x, axis, indices.shape)
     if isinstance(updates, gf.Tensor):
         updates = updates.broadcast_to(shape)
-    updates = operand(graph, "scatter_add's updates", updates, shape, x.dtype)
+    updates = operand(graph, f"{op}'s updates", updates, shape, x.dtype)
     if out is not None:
-        checked("scatter_add's out", out, x.shape, x.dtype)
-    rows = _checked_rows(graph, program, "scatter_add", indices, x.shape[axis], name)
-    return _write(graph, program, indexing.add, x, axis, rows, updates, out, name)
+        checked(f"{op}'s out", out, x.shape, x.dtype)
+    rows = _checked_rows(graph, program, op, indices, x.shape[axis], name)
+    return _write(graph, program, codelet, x, axis, rows, updates, out, name)
 
 
 def dynamic_slice(

@@ -1,0 +1,59 @@
+"""A fold of a formula, along rows or down columns. As in `elementwise`, its source is filled in from a template."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.codelets.costs import shared_loop
+from graphflow.codelets.elementwise import Access, Formula, define, element_cycles
+from graphflow.codelets.lanes import put
+from graphflow.codelets.reductions import COMBINE, RESULT, across_lanes, identity
+
+_ROWS = """
+def fused_fold(out, length, {fields}):
+    '''out[m] = the fold of the formula along each of m rows of operands that are [m * length], [length], [m] or one.'''
+    columns = length
+    whole = columns - columns % LANES
+    for row in range(out.size):
+        first = row * columns
+        {fixed}
+        total = other = simd.splat(neutral, LANES)
+        for i in range(0, whole, LANES):
+            total, other = other, combine(total, formula({loads}))
+        if whole < columns:
+            i = whole
+            total = combine(total, simd.where(simd.iota(LANES) < columns - i, formula({last_loads}), neutral))
+        simd.store(out, row, across(combine(total, other)))
+"""
+_COLUMNS = """
+def fused_fold(out, length, {fields}):
+    '''out[m, w] = the fold of the formula down each `length` lines of operands that are [m * length, w] or one.'''
+    columns = out.shape[1]
+    {fixed}
+    for row in range(len(out)):
+        for i in range(0, columns, LANES):
+            total = simd.splat(neutral, LANES)
+            for first in range(row * length * columns, (row + 1) * length * columns, columns):
+                total = combine(total, formula({last_loads}))
+            put(out, row * columns + i, columns - i, total)
+"""
+
+
+@functools.lru_cache(maxsize=1024)
+def fused_fold(
+    formula: Formula, operands: tuple[tuple[Access, np.dtype], ...], op: str, dtype: np.dtype, *, columns: bool
+) -> gf.Codelet:
+    """A supervisor with the fields `out`, `length`, and `x0`, `x1` and so on. The formula gives `dtype`."""
+    names = {"put": put, "combine": COMBINE[op], "across": across_lanes(op), "neutral": identity(op, dtype)}
+    function = define(
+        "fused_fold", _COLUMNS if columns else _ROWS, formula, operands, {"out": gf.Output, "length": int}, names
+    )
+
+    def cycles(out: Any, length: int, target: gf.Target) -> int:
+        # The fold is one more instruction, in place of the store.
+        each = element_cycles(formula, operands, 0, target) + dtype.itemsize / target.vector_bytes
+        return shared_loop(int(np.ceil(out.size * (each * length + RESULT))), target)
+
+    return gf.codelet(function, cycles=cycles, supervisor=True)

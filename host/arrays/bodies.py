@@ -1,0 +1,131 @@
+"""The scalar code inside a loop nest: a list of instructions, of which the last gives the result.
+
+An instruction is NumPy's ufunc of that name, under NumPy's rules for dtypes, or one of `_OTHERS`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphflow.codelets.dtypes import is_half
+from graphflow.host import expressions
+from graphflow.host.expressions import Expression
+
+#: Each takes its instruction's dtype, and then its arguments.
+_OTHERS: dict[str, Callable[..., Expression]] = {
+    "cast": lambda dtype, x: expressions.cast(x, dtype),
+    "bitcast": lambda dtype, x: expressions.bitcast(x, dtype),
+    "where": lambda dtype, *operands: expressions.where(*operands),
+    "erf": lambda dtype, x: expressions.erf(x),
+    "relu": lambda dtype, x: expressions.relu(x),
+    "sigmoid": lambda dtype, x: expressions.sigmoid(x),
+}
+#: These give one of their arguments, or its like, so a 16-bit result needs no rounding.
+_EXACT = {"cast", "bitcast", "where", "relu", "maximum", "minimum", "fmax", "fmin", "negative", "absolute", "sign"}
+
+
+@dataclass(frozen=True)
+class Number:
+    """A NumPy scalar, or a Python number, which takes the dtype of what it meets. 0.0 and -0.0 differ."""
+
+    value: Any = field(compare=False)
+    key: tuple[type, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", (type(self.value), repr(self.value)))
+
+
+class Instruction(NamedTuple):
+    #: "input" has the operand's position for its `detail`, and "number" a `Number`.
+    op: str
+    #: Earlier instructions.
+    arguments: tuple[int, ...]
+    dtype: np.dtype
+    detail: Any = None
+
+
+Body = tuple[Instruction, ...]
+
+
+def result_dtype(op: str, arguments: Sequence[Any], dtype: np.dtype | None = None) -> np.dtype:
+    """`arguments` are dtypes and numbers. It raises what the op would."""
+    return _applied(op, dtype, [expressions.unknown(a) if isinstance(a, np.dtype) else a for a in arguments]).dtype
+
+
+def expression_of(body: Body, operands: Sequence[Any]) -> Any:
+    """Every 16-bit result is rounded, as NumPy and MLIR round it, so fusing ops never changes their values."""
+    values: list[Any] = []
+    for op, arguments, dtype, detail in body:
+        if op in ("input", "number"):
+            values.append(operands[detail] if op == "input" else detail.value)
+        else:
+            value = _applied(op, dtype, [values[argument] for argument in arguments])
+            values.append(expressions.cast(value, dtype) if is_half(dtype) and op not in _EXACT else value)
+    return values[-1]
+
+
+def _applied(op: str, dtype: np.dtype | None, arguments: Sequence[Any]) -> Expression:
+    return _OTHERS[op](dtype, *arguments) if op in _OTHERS else expressions.apply(getattr(np, op), *arguments)
+
+
+def text_of(body: Body, operands: Sequence[str]) -> str:
+    names: list[str] = []
+    lines = []
+    for op, arguments, dtype, detail in body:
+        if op in ("input", "number"):
+            names.append(operands[detail] if op == "input" else str(detail.value))
+        else:
+            names.append(f"v{len(lines)}")
+            shown = [names[argument] for argument in arguments] + [dtype.name] * op.endswith("cast")
+            lines.append(f"{names[-1]} = {op}({', '.join(shown)})")
+    return "; ".join(lines or names[-1:])
+
+
+class BodyBuilder:
+    """Gathers instructions, each once, and operands, which may be anything hashable."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self._known: dict[Instruction, int] = {}
+
+    def add(self, instruction: Instruction) -> int:
+        if instruction not in self._known:
+            self._known[instruction] = len(self.instructions)
+            self.instructions.append(instruction)
+        return self._known[instruction]
+
+    def input(self, operand: Any, dtype: np.dtype) -> int:
+        return self.add(Instruction("input", (), dtype, operand))
+
+    def number(self, value: Any) -> int:
+        return self.add(Instruction("number", (), expressions.promoted(value), Number(value)))
+
+    def splice(
+        self, body: Body, operand: Callable[[int], int], rule: Callable[[Instruction], int] | None = None
+    ) -> int:
+        """Adds a body whose operands are these values. `rule` may add something else in place of an instruction."""
+        values: list[int] = []
+        for each in body:
+            own = each._replace(arguments=tuple(values[argument] for argument in each.arguments))
+            values.append(operand(each.detail) if each.op == "input" else (rule or self.add)(own))
+        return values[-1]
+
+    def finish(self, result: int) -> tuple[Body, list[Any]]:
+        """The instructions that `result` needs, and their operands."""
+        needed = {result}
+        for index in range(result, -1, -1):
+            if index in needed:
+                needed.update(self.instructions[index].arguments)
+        place = {old: new for new, old in enumerate(sorted(needed))}
+        body, operands = [], []
+        for old in place:
+            each = self.instructions[old]
+            if each.op == "input":
+                operands.append(each.detail)
+                each = each._replace(detail=len(operands) - 1)
+            body.append(each._replace(arguments=tuple(place[argument] for argument in each.arguments)))
+        return tuple(body), operands

@@ -1,0 +1,76 @@
+"""Ways to lay out a tensor that comes from outside. `passes.mappings` chooses among them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.host.arrays.ir import Node, Shape
+from graphflow.host.cuts import between, even_cuts
+from graphflow.host.gemm.dense import add_matmul_input
+from graphflow.host.placement import spread
+
+#: Up to this length, sharing a row among tiles costs more in supersteps than it saves.
+_SHORT_ROW = 256
+#: Rows stay whole if that leaves at least this share of the tiles with work.
+_LEAST_USED = 1 / 4
+#: The width of a strip, which is what the host folds at a time.
+STRIP = 32
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Linear, in row-major order."""
+
+    row_major = True
+
+    def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        return spread(graph, node.dtype, node.shape, name)
+
+
+@dataclass(frozen=True)
+class WholeRows(Layout):
+    """Row-major, with each run of `length` elements on one tile, unless that would leave most tiles idle."""
+
+    length: int
+
+    def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        rows, tiles = node.size // self.length, graph.target.num_tiles
+        small = 16 * self.length * node.dtype.itemsize <= graph.target.bytes_per_tile
+        if not small or (self.length > _SHORT_ROW and rows < _LEAST_USED * tiles):
+            return super().add(graph, node, name)
+        tensor = graph.add_variable(node.dtype, node.shape, name)
+        graph.map_linearly(tensor, grain=self.length)
+        return tensor
+
+
+@dataclass(frozen=True)
+class Strips(Layout):
+    """For folding `length` rows of `width` elements: a tile holds all the rows of some columns, stored together."""
+
+    length: int
+    width: int
+    row_major = False
+
+    def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        stored = graph.add_variable(node.dtype, (node.size // (self.length * STRIP), self.length, STRIP), name)
+        cuts = even_cuts(len(stored), graph.target.num_tiles)
+        graph.set_tile_mapping(between(stored, cuts), np.arange(len(cuts) - 1))
+        return stored.reshape(-1, self.width // STRIP, self.length, STRIP).transpose(0, 2, 1, 3).reshape(node.shape)
+
+
+@dataclass(frozen=True)
+class Blocks(Layout):
+    """As one `side` of a product wants it. The product sees the tensor with its axes in the given `order`."""
+
+    a_shape: Shape
+    b_shape: Shape
+    side: int
+    order: tuple[int, ...]
+    row_major = False
+
+    def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        tensor = add_matmul_input(graph, node.dtype, self.a_shape, self.b_shape, self.side, name)
+        return tensor.reshape([node.shape[axis] for axis in self.order]).transpose(np.argsort(self.order).tolist())

@@ -1,0 +1,111 @@
+"""Chooses the order of loops, and the layout of inputs, so that little has to be exchanged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from graphflow.host.arrays import ops
+from graphflow.host.arrays.bodies import BodyBuilder
+from graphflow.host.arrays.building import Builder
+from graphflow.host.arrays.ir import Function, Node
+from graphflow.host.arrays.layouts import STRIP, Blocks, Layout, Strips, WholeRows
+from graphflow.host.arrays.maps import IndexMap
+from graphflow.host.arrays.passes.rewriting import rewrite
+from graphflow.host.arrays.passes.views import fold_views, seen_through_views
+
+#: A smaller operand is simply fetched, in whatever order.
+_FEW_ELEMENTS = 4096
+#: Columns are worth keeping whole on a tile if they are this many, and no longer than this.
+_LEAST_WIDTH, _LONGEST_STRIP = 1 << 15, 512
+
+
+def choose_mappings(function: Function) -> Function:
+    """Each loop nest follows the storage order of its largest operand, and any that runs across it is transposed
+    first. Each input is then laid out for what uses it."""
+    function = fold_views(rewrite(function, _follow_storage))
+    users = function.users()
+    wishes: dict[Node, list[Layout | None]] = {node: [] for node in users}
+    for node in reversed(function.nodes):
+        for position, operand in enumerate(node.inputs):
+            wishes[operand] += _wishes(node, position, wishes[node])
+    for result in function.results:
+        wishes[result].append(None)
+
+    new: dict[Node, Node] = {}
+    for node in users:
+        new[node] = replace(node, inputs=tuple(new[operand] for operand in node.inputs))
+        if isinstance(node, ops.Stored) and node.size and ops.splat_of(node) is None:
+            new[node] = replace(node, layout=_chosen(wishes[node]))
+    return Function(
+        *(tuple(new[node] for node in part) for part in (function.parameters, function.nodes, function.results))
+    )
+
+
+def _follow_storage(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
+    if not isinstance(node, ops.Generic) or not node.inputs or math.prod(node.sizes) <= _FEW_ELEMENTS:
+        return None
+    node = seen_through_views(node)
+    natural = list(range(len(node.sizes)))
+    large = [(x, index) for x, index in node.operands if not index.repeats]
+    orders = [index.storage_order(x.shape) for x, index in large]
+    order = natural if natural in orders or not orders else orders[0]
+    code, sizes = BodyBuilder(), tuple(node.sizes[loop] for loop in order)
+    innermost = max(loop for loop, size in enumerate(sizes) if size > 1)
+
+    def operand(k: int) -> int:
+        x, index = node.inputs[k], node.maps[k].on_loops(order)
+        if not index.repeats and index.storage_order(x.shape)[innermost] != innermost:
+            x = builder.add(ops.Move(inputs=(builder.view(x, index),), shape=sizes, dtype=x.dtype))
+            index = IndexMap.identity(sizes)
+        return code.input((x, index), x.dtype)
+
+    reduced = tuple(sorted(order.index(loop) for loop in node.reduced))
+    turned = builder.add(ops.Generic.of(code, code.splice(node.body, operand), sizes, reduced, node.combiner))
+    return builder.transpose(turned, np.argsort([loop for loop in order if loop not in node.reduced]).tolist())
+
+
+def _wishes(node: Node, position: int, own: list[Layout | None]) -> list[Layout | None]:
+    """How a node would have one of its inputs laid out, given its users' wishes for it. None asks for nothing."""
+    x = node.inputs[position]
+    if isinstance(node, ops.Matmul):
+        return [Blocks(node.inputs[0].shape, node.inputs[1].shape, position, tuple(range(len(x.shape))))]
+    if isinstance(node, ops.Softmax) and node.axis == len(x.shape) - 1:
+        return [WholeRows(x.shape[-1])]
+    if isinstance(node, ops.Reshape):
+        return [_reshaped(wish, x) for wish in own]
+    if isinstance(node, ops.View):
+        order = np.argsort(node.map.storage_order(x.shape)).tolist()
+        transposes = len(node.shape) == len(x.shape) and node.map == IndexMap.identity(x.shape).on_loops(order)
+        blocks = [wish for wish in own if transposes and isinstance(wish, Blocks)]
+        return [replace(w, order=tuple(order[axis] for axis in w.order)) for w in blocks] + [None] * (
+            len(own) - len(blocks)
+        )
+    if not isinstance(node, ops.Generic) or not node.maps[position].is_identity(x.shape):
+        return [None]
+    if node.combiner is None:
+        # The result lies with this input, so rows that are to be whole there are whole here.
+        return [wish if isinstance(wish, WholeRows) else None for wish in own]
+    if not node.reduced or node.reduced[-1] - node.reduced[0] >= len(node.reduced):
+        return [None]
+    length, width = math.prod(node.sizes[loop] for loop in node.reduced), math.prod(node.sizes[node.reduced[-1] + 1 :])
+    if width == 1:
+        return [WholeRows(length)]
+    wide = width >= _LEAST_WIDTH and width % STRIP == 0 and length <= _LONGEST_STRIP
+    return [Strips(length, width) if wide else None]
+
+
+def _reshaped(wish: Layout | None, x: Node) -> Layout | None:
+    if isinstance(wish, Blocks) and list(wish.order) == sorted(wish.order):
+        return replace(wish, order=tuple(range(len(x.shape))))
+    return wish if isinstance(wish, WholeRows) else None
+
+
+def _chosen(wishes: list[Layout | None]) -> Layout | None:
+    """An order other than row-major costs every other user a rearrangement, so it needs them all to agree."""
+    if len(set(wishes)) == 1:
+        return wishes[0]
+    return next((wish for wish in wishes if wish and wish.row_major), None)

@@ -1,0 +1,80 @@
+"""Folds views into each other and into the indexing maps of loop nests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from graphflow.host.arrays import ops
+from graphflow.host.arrays.bodies import BodyBuilder
+from graphflow.host.arrays.building import Builder
+from graphflow.host.arrays.ir import Function, Node
+from graphflow.host.arrays.maps import IndexMap
+from graphflow.host.arrays.passes.rewriting import until_settled
+
+
+def fold_views(function: Function) -> Function:
+    """Afterwards a loop nest reads what its views were views of, and no broadcast is ever stored."""
+    return until_settled(function, _fold)
+
+
+def seen_through_views(node: ops.Generic) -> ops.Generic:
+    code = BodyBuilder()
+
+    def operand(k: int) -> int:
+        x, index = node.operands[k]
+        while isinstance(x, ops.View):
+            x, index = x.inputs[0], index.then(x.map)
+        return code.input((x, index), x.dtype)
+
+    return node.rebuilt(code, code.splice(node.body, operand))
+
+
+def _fold(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
+    if not node.size or (isinstance(node, ops.Generic) and not math.prod(node.sizes)):
+        return None
+    if isinstance(node, ops.View):
+        return _view(builder, node.inputs[0], node.map)
+    if isinstance(node, ops.Reshape):
+        return _reshape(builder, node.inputs[0], node.shape, node.inputs[0] in own)
+    if isinstance(node, ops.Generic):
+        node = seen_through_views(node)
+        if node.is_plain and node.combiner != "argmax" and node.size == math.prod(node.sizes):
+            kept = [loop for loop in range(len(node.sizes)) if loop not in node.reduced]
+            return _view(builder, node.inputs[0], node.maps[0].on_loops(kept))
+        return builder.add(node)
+    return None
+
+
+def _view(builder: Builder, x: Node, index: IndexMap) -> Node:
+    if isinstance(x, ops.View):
+        x, index = x.inputs[0], index.then(x.map)
+    return x if index.is_identity(x.shape) else builder.view(x, index)
+
+
+def _reshape(builder: Builder, x: Node, shape: tuple[int, ...], only_user: bool) -> Node:
+    if isinstance(x, ops.Reshape):
+        x, only_user = x.inputs[0], False
+    if [size for size in x.shape if size > 1] == [size for size in shape if size > 1]:
+        long = (axis for axis, size in enumerate(shape) if size > 1)
+        return _view(builder, x, IndexMap.picking(shape, [next(long) if size > 1 else None for size in x.shape]))
+    if not (only_user and isinstance(x, ops.Generic) and x.combiner is None):
+        return builder.reshape(x, shape)
+    if not all(index.is_identity(operand.shape) or not index.loops for operand, index in x.operands):
+        return builder.reshape(x, shape)
+
+    # The reshape moves ahead of the elementwise work, which can then fuse with what follows.
+    code = BodyBuilder()
+
+    def operand(k: int) -> int:
+        before, index = x.operands[k]
+        if index.loops:
+            return code.input((_reshape(builder, before, shape, False), IndexMap.identity(shape)), before.dtype)
+        return code.input(
+            (before, IndexMap.of(shape, np.zeros((len(before.shape), len(shape))), index.origin)), before.dtype
+        )
+
+    return builder.add(replace(ops.Generic.of(code, code.splice(x.body, operand), shape), source=x.source))

@@ -1,0 +1,1 @@
+"""Ordinary NumPy code as a function of the IR."""

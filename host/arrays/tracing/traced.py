@@ -1,0 +1,182 @@
+"""The stand-in for an array, which records what NumPy is asked to do with it."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+import graphflow as gf
+from graphflow.host.arrays.building import Builder
+from graphflow.host.arrays.ir import Node, Source
+from graphflow.host.expressions import Untraceable
+
+#: How each NumPy function and each of an array's methods is traced. `functions` fills these in.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+_ADVICE = "Use np.where for a choice, and host.repeat for a loop."
+
+
+class TraceError(gf.GraphError):
+    """It already names the user's line."""
+
+
+class Trace:
+    """One run of a function on traced arrays."""
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        #: The loop bodies that are being traced, and the function itself. A value is usable while its own is here.
+        self.open: list[object] = [object()]
+
+    @contextmanager
+    def doing(self, operation: str) -> Iterator[None]:
+        """Attributes what is added, and any fault, to the user's line."""
+        self.builder.source = source = user_line()
+        try:
+            yield
+        except TraceError:
+            raise
+        except (gf.GraphError, Untraceable, np.exceptions.AxisError) as error:
+            raise fault(operation, str(error) or "It is not supported for these arguments.", source) from None
+
+    def node(self, value: Any, dtype: np.dtype | None = None) -> Node:
+        """A traced array, or anything that NumPy can make an array of."""
+        if not isinstance(value, Traced):
+            array = np.asarray(value)
+            if array.dtype.kind not in "biufV":
+                raise gf.GraphError(f"It takes real numbers and arrays of them, not {array.dtype} values.")
+            return self.builder.constant(array if dtype is None else array.astype(dtype))
+        if value._scope not in self.open:
+            raise gf.GraphError("It was given a traced array from another call, or from inside a finished loop.")
+        return value._node if dtype is None else self.builder.cast(value._node, dtype)
+
+    def operand(self, value: Any) -> Any:
+        """As `node`, except that a number stays one, and so keeps NumPy's rules for it."""
+        return value if isinstance(value, int | float | np.generic) and not np.iscomplexobj(value) else self.node(value)
+
+
+class Traced(NDArrayOperatorsMixin):
+    __hash__ = object.__hash__
+
+    def __init__(self, trace: Trace, node: Node, *, view_of: Traced | None = None, given: bool = False) -> None:
+        self._trace, self._node, self._scope = trace, node, trace.open[-1]
+        self._given: bool = given or (view_of is not None and view_of._given)
+        #: All that would share memory with it in NumPy.
+        self._sharers: weakref.WeakValueDictionary[int, Traced] = (
+            view_of._sharers if view_of is not None else weakref.WeakValueDictionary()
+        )
+        self._sharers[id(self)] = self
+
+    shape = property(lambda self: self._node.shape)
+    dtype = property(lambda self: self._node.dtype)
+    ndim = property(lambda self: len(self._node.shape))
+    size = property(lambda self: self._node.size)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(lambda self: np.transpose(self))
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Traced:
+        return self._call("indexing", METHODS["__getitem__"], self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._become("assignment", self._call("assignment", METHODS["__setitem__"], self, index, value))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in METHODS:
+            return lambda *args, **options: self._call(f"the method {name}", METHODS[name], self, *args, **options)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise fault(f"the array's {name}", "It is not supported.")
+        raise AttributeError(f"A traced array has no attribute {name!r}.")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
+        if method not in ("__call__", "reduce"):
+            raise fault(name, "It is not supported.")
+        (out,) = options.pop("out", (None,))[:1]
+        result = self._call(name, METHODS[f"__ufunc{method.strip('_')}__"], ufunc, *operands, **options)
+        if out is None:
+            return result
+        if not isinstance(out, Traced):
+            raise fault(name, "A NumPy array cannot take a traced result in place. Write `a = a + x` for `a += x`.")
+        if result.shape != out.shape or not np.can_cast(result.dtype, out.dtype, "same_kind"):
+            raise fault(name, f"Its result, {result!r}, does not fit {out!r} in place.")
+        # NumPy's scalars, which reductions give, are never changed: `total += x` makes a new one.
+        return out._become(name, result.astype(out.dtype)) if out.shape else result.astype(out.dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+        if function not in FUNCTIONS:
+            raise fault(name, "It is not supported. docs/array-programs.md lists what is.")
+        return self._call(name, FUNCTIONS[function], *args, **options)
+
+    def __bool__(self) -> NoReturn:
+        raise fault("a branch on a traced value", f"Its value is not known until the program runs. {_ADVICE}")
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise fault(
+            "the conversion to a NumPy array",
+            "A traced array has no values yet, so np.asarray and the like cannot take it.",
+        )
+
+    def _no_number(self, *args: Any) -> NoReturn:
+        raise fault(
+            "the conversion to a Python number", f"A traced value is not known until the program runs. {_ADVICE}"
+        )
+
+    __int__ = __float__ = __index__ = __complex__ = __round__ = _no_number
+
+    def _call(self, operation: str, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        with self._trace.doing(operation):
+            try:
+                inspect.signature(function).bind(self._trace, *args, **options)
+            except TypeError as error:
+                raise gf.GraphError(f"These arguments are not supported: {error}.") from None
+            result = function(self._trace, *args, **options)
+        return Traced(self._trace, result) if isinstance(result, Node) else result
+
+    def _become(self, operation: str, result: Traced) -> Traced:
+        if self._given or len(self._sharers) > 1 or self._scope is not self._trace.open[-1]:
+            raise fault(
+                operation,
+                "In place, it would change an argument, a view, or an array from outside the loop. Make a new array, "
+                "as with `x = x + y`, or change a copy.",
+            )
+        self._node = result._node
+        return self
+
+
+def user_line() -> Source:
+    """The innermost line on the stack that is neither graphflow's nor NumPy's."""
+    frame = sys._getframe(1)
+    while frame.f_back and (frame.f_globals.get("__name__") or "").startswith(("graphflow.", "numpy.", "contextlib")):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def fault(operation: str, reason: str, source: Source | None = None) -> TraceError:
+    file, line = source or user_line()
+    code = linecache.getline(file, line).strip()
+    return TraceError(
+        f"host.jit cannot trace {operation}, at {PurePath(file).name}:{line}. {reason}" + f"\n  {code}" * bool(code)
+    )

@@ -1,0 +1,46 @@
+"""Arguments, results and loop states, taken apart into their arrays and the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.host.arrays.tracing.traced import Traced
+
+_ARRAYS = (np.ndarray, np.generic, gf.Tensor, Traced)
+
+
+class Tree(NamedTuple):
+    """Nested tuples, lists and dicts without their arrays. A kind of None is an array, and `object` any other leaf."""
+
+    kind: type | None
+    parts: tuple[Any, ...] = ()
+    keys: tuple[Any, ...] = ()
+
+    @staticmethod
+    def of(value: Any, arrays: list[Any], *, numbers: bool = False) -> Tree:
+        """Appends the value's arrays to the list. With `numbers`, Python's count as arrays too."""
+        if isinstance(value, _ARRAYS) or (numbers and isinstance(value, int | float)):
+            arrays.append(value)
+            return Tree(None)
+        if isinstance(value, dict):
+            return Tree(dict, tuple(Tree.of(item, arrays, numbers=numbers) for item in value.values()), tuple(value))
+        if isinstance(value, tuple | list):
+            return Tree(type(value), tuple(Tree.of(item, arrays, numbers=numbers) for item in value))
+        # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but they trace differently.
+        return Tree(object, (value,), (repr(value) if isinstance(value, int | float) else None,))
+
+    @property
+    def arrays(self) -> int:
+        return self.kind is None if self.kind in (None, object) else sum(part.arrays for part in self.parts)
+
+    def filled(self, arrays: Iterator[Any]) -> Any:
+        if self.kind is None or self.kind is object:
+            return self.parts[0] if self.kind else next(arrays)
+        parts = [part.filled(arrays) for part in self.parts]
+        if self.kind is dict:
+            return dict(zip(self.keys, parts, strict=True))
+        return self.kind(*parts) if hasattr(self.kind, "_fields") else self.kind(parts)
