@@ -16,8 +16,10 @@ from graphflow.host.placement import superstep
 
 #: A tile with whole rows also holds weights, sums and exchange buffers of a row's length.
 _ROWS_A_TILE_MUST_FIT = 16
-#: A row stays in parts if it covers more tiles than this, unless it is so short that the tree's supersteps cost more.
+#: A row stays in parts if it covers more tiles than this, unless it is short. Each part costs the host two vertices.
 _MOST_TILES, _SHORT_ROW = 4, 1024
+#: This few parts in all are nothing to the host, so a row is then short only if the tree's supersteps would cost more.
+_FEW_PARTS, _VERY_SHORT_ROW = 64, 256
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -34,7 +36,8 @@ class Rows:
         self.count = x.size // n
         runs = Runs.of(graph, x)
         fits = n * loaded(x.dtype).itemsize * _ROWS_A_TILE_MUST_FIT <= graph.target.bytes_per_tile
-        self.whole = fits and n <= max(_SHORT_ROW, _MOST_TILES * runs.share)
+        short = _VERY_SHORT_ROW if len(runs.tiles) <= _FEW_PARTS else _SHORT_ROW
+        self.whole = fits and n <= max(short, _MOST_TILES * runs.share)
         edges = runs.line_edges(n) * n if self.whole else np.union1d(runs.edges, np.arange(self.count) * n)
         self._starts, self._stops = edges[:-1], edges[1:]
         self.tiles = runs.tile_at((self._starts + self._stops) // 2)

@@ -224,6 +224,16 @@ def test_more_rows_on_a_tile_cost_modelled_cycles_and_keep_the_gradient():
     assert cycles[0] < cycles[1]
 
 
+def test_a_lone_row_stays_in_parts_which_is_quicker_than_one_tile():
+    def cycles(place):
+        graph, program = gf.Graph(), gf.Sequence()
+        place(graph, x := graph.add_variable(np.float32, 900))
+        host.layer_norm(graph, program, x, graph.clone(x), graph.clone(x))
+        return gf.estimate(graph, program).cycles.total
+
+    assert cycles(gf.Graph.map_linearly) < 0.7 * cycles(lambda graph, x: graph.set_tile_mapping(x, 0))
+
+
 def test_layer_norm_of_halves():
     check_layer_norm(*setting(), (9, 37), dtype="f2", centre=3, tolerance=1e-3)
 
