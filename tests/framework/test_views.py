@@ -1,5 +1,6 @@
 """Views and mappings against NumPy arrays put through the same steps."""
 
+from itertools import pairwise
 from unittest import mock
 
 import numpy as np
@@ -11,6 +12,7 @@ from support.twins import SPAN, Twin, random_shape, random_view
 
 import graphflow as gf
 from graphflow.graph import mapping
+from graphflow.graph.cloning import as_stored
 from graphflow.graph.views import Views
 from graphflow.regions import keys
 
@@ -138,6 +140,69 @@ def test_map_linearly_follows_poplars_rule(dtype, size):
     np.testing.assert_array_equal(graph.get_tile_mapping(x), np.repeat(np.arange(used), per_tile)[:size])
 
 
+def numbered(graph, shape, dtype=np.int32):
+    t, values = graph.add_variable(dtype, shape), np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+    graph.map_linearly(t)
+    graph.set_initial_value(t, values)
+    return t, values
+
+
+def test_slices_along_several_axes_are_blocks():
+    t, values = numbered(graph := gf.Graph(), (5, 3, 7))
+    starts, stops = np.random.default_rng(0).integers(-9, 9, (2, 2, 60))
+    blocks = t[::-1].slices(starts, stops, (-1, 0))
+    with gf.Engine(graph, gf.Sequence(), "python") as engine:
+        for block, (left, top), (right, bottom) in zip(blocks, starts.T, stops.T, strict=True):
+            np.testing.assert_array_equal(engine.read(block), values[::-1][top:bottom, :, left:right], strict=True)
+
+
+@pytest.mark.parametrize("as_list", [list, lambda table: table])
+@pytest.mark.parametrize(("counts", "edges"), [(2, [0, 2, 4, 6]), ([1, 0, 5], [0, 1, 1, 6])])
+def test_jagged_gives_each_vertex_its_own_list(as_list, counts, edges):
+    @gf.codelet
+    def weigh(parts: list[gf.Input], out: gf.Output) -> None:
+        out[0] = sum((number + 1) * part.sum() for number, part in enumerate(parts))
+
+    graph, cuts = gf.Graph(), [1, 4, 4, 9, 11]
+    (t, values), (out, _) = numbered(graph, 12), numbered(graph, 3)
+    lists, step = gf.jagged(as_list(t.split(cuts)), counts), graph.add_compute_set()
+    assert [len(own) for own in lists] == np.diff(edges).tolist()
+    graph.add_vertices(step, weigh, range(3), parts=lists, out=out)
+    sums = np.array([part.sum() for part in np.split(values, cuts)])
+    with gf.Engine(graph, gf.Execute(step), "python") as engine:
+        engine.run()
+        assert engine.read(out).tolist() == [sums[a:b] @ np.arange(1, b - a + 1) for a, b in pairwise(edges)]
+
+
+@pytest.mark.parametrize(
+    ("widths", "dtype", "agrees"),
+    [([3, 3, 1], np.int32, True), ([3, 3, 1], np.int16, True), ([1, 3, 3], np.int32, False), ([7], np.int64, False)],
+)
+def test_split_by_tile_matches_the_elements_of_block_layouts(widths, dtype, agrees):
+    def in_strips(widths, dtype):
+        stored, _ = numbered(graph, 28, dtype)
+        t = gf.concat([strip.reshape(4, -1) for strip in stored.split(4 * np.cumsum(widths)[:-1])], 1)
+        graph.set_initial_value(t, values)
+        return t
+
+    graph, values = gf.Graph(), np.arange(28).reshape(4, 7)
+    t, other = in_strips([3, 3, 1], np.int32), in_strips(widths, dtype)
+    graph.set_tile_mapping(t, mapped := np.arange(7) // 3 * 2 + np.arange(4)[:, None] // 2)
+    tiles, (pieces, others) = graph.split_by_tile(t, other)
+    assert sorted(tiles) == list(range(6))
+    with gf.Engine(graph, gf.Sequence(), "python") as engine:
+        for tile, piece, match in zip(tiles, pieces, others, strict=True):
+            assert engine.read(piece).tolist() == engine.read(match).tolist() == values[mapped == tile].tolist()
+    views = [t._view, other._view]
+    assert [view.shape for view in as_stored(views)] == [(28,) if agrees else (4, 7)] * 2
+
+
+def test_a_view_that_repeats_elements_is_not_taken_as_stored():
+    t, _ = numbered(gf.Graph(), 8)
+    views = [gf.concat([t[:5], t[1:4]])._view]
+    assert as_stored(views) is views
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -152,6 +217,10 @@ def test_map_linearly_follows_poplars_rule(dtype, size):
         (lambda t: t.broadcast_to((4, 7)), "does not broadcast"),
         (lambda t: t[:, :3].view(np.int64), "whole number of int64"),
         (lambda t: t.split(3), "3 equal parts"),
+        (lambda t: t.slices([0], [1], (0, 1)), "for each of 2 different axes"),
+        (lambda t: t.slices([[0], [0]], [[1], [1]], (1, -1)), "different axes"),
+        (lambda t: gf.jagged(t.split(4), 3), "cannot cut 4 tensors"),
+        (lambda t: gf.jagged(t.split(4), [5, -1]), "cannot cut 4 tensors"),
         (lambda t: t.only([24]), "outside"),
         (lambda t: gf.concat([t, t.T]), "must agree"),
         (lambda t: gf.concat([t, gf.Graph().add_variable(np.int32, (4, 6))]), "different graphs"),
