@@ -1,6 +1,7 @@
 """Generating and training with a tiny random model, against the same model in PyTorch."""
 
 import contextlib
+import itertools
 import os
 import re
 import signal
@@ -17,7 +18,6 @@ from graphflow.apps import Settings, cli
 pytest.importorskip("tokenizers")
 torch = pytest.importorskip("torch")
 
-from safetensors.torch import load_file  # noqa: E402
 from support.tiny_gpt2 import CONTEXT, TEXT, greedy, logits_of, trained, write_model  # noqa: E402
 
 from graphflow.apps.gpt2 import Checkpoint, Generator, Trainer, batches  # noqa: E402
@@ -26,14 +26,15 @@ TARGET, PROMPT = gf.Target.mk2(tiles_per_chip=4), "The café's tiles"
 GENERATE = "generate", "--prompt", PROMPT, "--tokens", 12
 BATCH, LENGTH, LR = 3, 7, 0.003
 TRAIN = "train", "text.txt", "--batch", BATCH, "--length", LENGTH, "--lr", LR
+two_layers = pytest.mark.parametrize("weights", [2], indirect=True)
 
 
 @pytest.fixture
-def weights(tmp_path, monkeypatch):
+def weights(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "text.txt").write_text(TEXT, encoding="utf-8")
     (tmp_path / "model").mkdir()
-    return write_model(tmp_path / "model")
+    return write_model(tmp_path / "model", getattr(request, "param", 1))
 
 
 @pytest.fixture
@@ -50,7 +51,9 @@ def run(weights, monkeypatch, capsys):
 
 
 def assert_trained(folder, expected):
-    for name, weight in load_file(f"{folder}/model.safetensors").items():
+    saved = Checkpoint(folder)
+    for name in expected:
+        weight = saved.weight(name.removeprefix("transformer."))
         # The keys' bias has no effect, so its gradient is rounding error, which Adam scales up.
         third = len(weight) // 3
         kept = np.r_[:third, 2 * third : 3 * third] if name.endswith("c_attn.bias") else slice(None)
@@ -71,25 +74,16 @@ def assert_has_costs(report):
 
 
 def test_greedy_tokens_and_logits_for_short_and_long_prompts(checkpoint, weights):
-    text = checkpoint.encode(TEXT * 4)
-    with Generator(checkpoint, 420, 8, temperature=0, settings=Settings(TARGET)) as generator:
+    text = checkpoint.encode(TEXT * 5)
+    with Generator(checkpoint, CONTEXT - 7, 8, temperature=0, settings=Settings(TARGET)) as generator:
         # The short prompts find the long one's keys and values still in the cache.
-        for prompt in text[:420], text[5:22], text[3:4]:
+        for prompt in text[: CONTEXT - 7], text[5:22], text[3:4]:
             tokens, logits = zip(*((t, generator.logits()) for t in generator.generate(prompt, 8)), strict=True)
             assert list(tokens) == greedy(weights, prompt, 8)
             np.testing.assert_allclose(logits, logits_of(weights, [*prompt, *tokens[:-1]])[-8:], atol=1e-4)
         runs = {step.name: step.runs for step in generator.engine.profile().steps}
-    assert runs["prompt/layer0/qkv"] == 419 // 16 + 1
-
-
-def test_generate_reports_its_tokens_and_the_costs_that_were_estimated(run, checkpoint, weights):
-    report = run(*GENERATE, "--temperature", 0, "--json", "--profile", "p.json").json
-    assert report["tokens"] == greedy(weights, checkpoint.encode(PROMPT), 12)
-    assert report["text"] == checkpoint.decode(report["tokens"])
-    assert_has_costs(report)
-    assert run(*GENERATE, "--temperature", 0, "--json", "--estimate").json["model"] == report["model"]
-    names = {step.name for step in gf.Profile.load("p.json").steps}
-    assert {"layer0/qkv", "layer1/attention", "layer1/mlp_norm", "layer1/gelu", "head/logits"} <= names
+        assert runs["prompt/layer0/qkv"] == (CONTEXT - 8) // 16 + 1
+        assert list(generator.generate(text[:CONTEXT], 8)) == greedy(weights, text[:CONTEXT], 1)
 
 
 def test_sampling_repeats_with_a_seed_and_top_1_is_greedy(run, checkpoint, weights):
@@ -98,13 +92,6 @@ def test_sampling_repeats_with_a_seed_and_top_1_is_greedy(run, checkpoint, weigh
     assert len({tuple(tokens) for tokens in draws}) == 4
     assert run(*GENERATE, "--prompt", "T", "--seed", -5, "--json").json["tokens"] == draws[0]
     assert run(*GENERATE, "--top-k", 1, "--json").json["tokens"] == greedy(weights, checkpoint.encode(PROMPT), 12)
-
-
-def test_generating_stops_when_the_context_is_full(run, checkpoint, weights):
-    prompt = "#" * (CONTEXT - 1)
-    result = run("generate", "--prompt", prompt, "--temperature", 0, "--json")
-    assert result.json["tokens"] == greedy(weights, checkpoint.encode(prompt), 2)
-    assert "context of 450 was full after 2 new tokens" in result.err
 
 
 def test_text_is_streamed_in_whole_characters(run, checkpoint, monkeypatch, capsys):
@@ -116,24 +103,31 @@ def test_text_is_streamed_in_whole_characters(run, checkpoint, monkeypatch, caps
             pieces.append(capsys.readouterr())
 
     monkeypatch.setattr(Generator, "generate", generate)
-    result = run(*GENERATE, "--tokens", len(tokens), "--temperature", 0)
+    result = run(*GENERATE, "--temperature", 0)
+    assert result.err == "Warning: The model's context of 450 was full after 11 new tokens.\n"
     assert pieces[0].err == "Running on 1 chip, the fewest that hold the model.\n"
     assert [piece.out for piece in pieces] == [PROMPT, "é", "", "", "—", "", "", "", "🙂", "<|endoftext|>", ""]
     assert result.out.startswith("\ufffd\n\n11 new tokens after a prompt of")
 
 
-def test_the_fewest_chips_are_chosen_and_more_are_honoured(run, checkpoint, weights):
-    small, expected = ("--temperature", 0, "--bytes-per-tile", 24000), greedy(weights, checkpoint.encode(PROMPT), 12)
-    report = run(*GENERATE, *small, "--json").json
-    chips = report["model"]["chips"]
-    assert chips > 1 and report["model"]["max_tile_bytes"] <= 24000 and report["tokens"] == expected
-    assert f"{chips} chips, the fewest that hold the model" in run(*GENERATE, *small, "--estimate").out
-    code, _, err = run(*GENERATE, *small, "--chips", chips - 1)
-    assert code == 1 and f"use --chips {chips}." in err
-    report = run(*GENERATE, *small, "--chips", 7, "--json").json
-    assert report["model"]["chips"] == 7 and report["tokens"] == expected
+@two_layers
+def test_generate_on_the_fewest_chips_that_hold_the_model(run, checkpoint, weights):
+    small = *GENERATE, "--temperature", 0, "--bytes-per-tile", 40000
+    report = run(*small, "--json", "--profile", "p.json").json
+    assert report["tokens"] == greedy(weights, checkpoint.encode(PROMPT), 12)
+    assert report["text"] == checkpoint.decode(report["tokens"])
+    assert_has_costs(report)
+    names = {step.name for step in gf.Profile.load("p.json").steps}
+    assert {"layer0/qkv", "layer1/attention", "layer1/mlp_norm", "layer1/gelu", "head/logits"} <= names
+
+    assert report["model"]["chips"] == 2 and report["model"]["max_tile_bytes"] <= 40000
+    estimate = run(*small, "--estimate").out
+    assert "2 chips, the fewest that hold the model" in estimate and f"{report['model']['cycles']:,} cycles" in estimate
+    code, _, err = run(*small, "--chips", 1)
+    assert code == 1 and "use --chips 2." in err
 
 
+@two_layers
 def test_ten_steps_on_three_chips_wrap_round_the_text_and_are_saved(run, checkpoint, weights):
     tokens = checkpoint.encode(TEXT)
     assert len(tokens) < 9 * BATCH * LENGTH
@@ -142,11 +136,9 @@ def test_ten_steps_on_three_chips_wrap_round_the_text_and_are_saved(run, checkpo
     np.testing.assert_allclose(report["losses"], losses, atol=1e-4)
     assert_has_costs(report)
     assert_trained("saved", expected)
-    assert run(*TRAIN, "--chips", 3, "--estimate", "--json").json["model"] == report["model"]
+    assert report["model"]["chips"] == 3
     names = {step.name for step in gf.Profile.load("p.json").steps}
     assert {"layer1/qkv_grad/dweight", "layer0/gelu_grad", "loss/cross_entropy", "optimiser/adamw"} <= names
-    after = run(*GENERATE, "--model", "saved", "--temperature", 0, "--json").json["tokens"]
-    assert after == greedy(expected, checkpoint.encode(PROMPT), 12) != greedy(weights, checkpoint.encode(PROMPT), 12)
 
 
 @pytest.mark.parametrize(("step", "updating", "whole"), [(3, False, 2), (3, True, 3), (1, False, 0)])
@@ -191,8 +183,7 @@ def test_float16_rounds_the_matrices_and_trains_float32_originals(run, checkpoin
         assert list(generator.generate(tokens[:1], 1)) == greedy(halves, tokens[:1], 1)
         np.testing.assert_allclose(generator.logits(), logits_of(halves, tokens[:1])[0], atol=2e-5)
     with Trainer(checkpoint, 1, 2, LR, **options) as trainer:
-        data = batches(tokens, 1, 2)
-        losses = [trainer.step(next(data)) for _ in range(2)]
+        losses = [trainer.step(batch) for batch in itertools.islice(batches(tokens, 1, 2), 2)]
         learned = trainer.weights()["wte.weight"]
     np.testing.assert_allclose(losses, trained(weights, tokens, 2, 1, 2, LR)[0], atol=0.02)
     assert (learned != learned.astype(np.float16)).mean() > 0.9

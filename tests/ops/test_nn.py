@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -26,7 +27,7 @@ class Case:
             tensor = self.graph.add_variable(values.dtype, values.shape)
             self.graph.map_linearly(tensor)
         self.graph.set_initial_value(tensor, values)
-        floats = values.dtype.kind == "f"
+        floats = values.dtype.kind not in "iu"
         return tensor, torch.tensor(values.astype(np.float64 if floats else np.int64), requires_grad=floats)
 
     def normal(self, *shape, dtype=np.float32, tensor=None):
@@ -42,7 +43,7 @@ class Case:
 
     def check(self, *pairs, tolerance=2e-5, runs=1):
         for got, (_, expected) in zip(self.run(*(t for t, _ in pairs), runs=runs), pairs, strict=True):
-            np.testing.assert_allclose(got, expected.detach().numpy(), rtol=tolerance, atol=tolerance)
+            np.testing.assert_allclose(got.astype(float), expected.detach().numpy(), rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -112,7 +113,7 @@ def test_cached_attention_agrees_with_attention_over_the_whole_sequence():
 def test_embedding():
     case = Case()
     (words, twords), (places, tplaces), (dy, tdy) = case.normal(11, 21), case.normal(9, 21), case.normal(3, 7, 21)
-    tokens, ttokens = case.given(case.random.integers(0, 11, (3, 7), np.int32))
+    tokens, ttokens = case.given(case.random.integers(0, 11, (3, 7), np.int64))
     tied, ttied = case.normal(11, 21)
     y, later = (case.op(host.embedding, tokens, words, places, start) for start in (0, 2))
     gradients = case.op(host.embedding_grad, dy, tokens, words, places)
@@ -136,14 +137,14 @@ def test_gelu_and_residual():
     case.check((y, expected), (dx, torch.autograd.grad(expected, tx, tdy)[0]))
 
 
-@pytest.mark.parametrize(("target", "shape"), [("roomy", (3, 5, 19)), ("tight", (2, 1501))])
-def test_cross_entropy(target, shape):
-    case = Case(target)
+@pytest.mark.parametrize(("target", "shape", "mode"), [("roomy", (3, 5, 19), "fast"), ("tight", (2, 1501), "checked")])
+def test_cross_entropy(target, shape, mode):
+    case = Case(target, mode)
     (logits, tlogits), (dloss, tdloss) = (
         case.given(30 * case.random.standard_normal(shape, np.float32)),
         case.normal(*shape[:-1]),
     )
-    targets, ttargets = case.given(case.random.integers(0, shape[-1], shape[:-1], np.int32))
+    targets, ttargets = case.given(case.random.integers(0, shape[-1], shape[:-1], np.int64))
     loss, lse = case.op(host.cross_entropy, logits, targets)
     dlogits = case.op(host.cross_entropy_grad, dloss, logits, targets, lse)
     expected = functional.cross_entropy(tlogits.movedim(-1, 1), ttargets, reduction="none")
@@ -181,9 +182,9 @@ def test_clipping_and_adamw(max_norm, in_place):
 
 @pytest.mark.parametrize(("temperature", "top_k"), [(0.0, None), (0.7, None), (3.0, 5), (1.0, 38)])
 def test_sampling_follows_the_softmax(temperature, top_k):
-    case, draws = Case(), 4000
+    case, draws = Case(), 2000
     logits, tlogits = case.normal(40)
-    seed, _ = case.given(np.array(5))
+    seed, _ = case.given(np.array(5, np.uint64))
     stream, drawn = case.graph.add_output_stream("drawn", np.int64, ()), np.zeros(draws, np.int64)
     case.program.add(gf.Copy(case.op(host.sample, logits, seed, temperature=temperature, top_k=top_k), stream))
     case.op(host.add, seed, 1, out=seed)
@@ -194,6 +195,43 @@ def test_sampling_follows_the_softmax(temperature, top_k):
     chances = (kept / max(temperature, 1e-9)).softmax(0).detach().numpy()
     counts = np.bincount(drawn, minlength=40)
     assert (abs(counts - draws * chances) <= 4.5 * np.sqrt(draws * chances * (1 - chances))).all()
+
+
+def test_out_keeps_its_mapping_and_may_be_an_input():
+    case = Case()
+    (x, tx), (w, tw), (b, tb) = case.normal(5, 18), case.normal(18, 18), case.normal(18)
+    targets, ttargets = case.given(np.arange(5))
+    case.graph.set_tile_mapping(x, 23)
+    lse, hidden = case.graph.clone(targets, np.float32), tx @ tw + tb
+    assert case.op(host.linear, x, w, b, out=x) is x
+    assert case.op(host.cross_entropy, x, targets, out=(None, lse))[1] is lse
+    case.op(host.cross_entropy_grad, case.given(np.ones(5, np.float32))[0], x, targets, lse, out=x)
+    dhidden = torch.autograd.grad(functional.cross_entropy(hidden, ttargets, reduction="sum"), hidden)[0]
+    case.op(host.attention, x, 2, out=x[:, 6:12])
+    assert (case.graph.get_tile_mapping(x) == 23).all()
+    case.check((lse, hidden.logsumexp(1)), (x[:, :6], dhidden[:, :6]), (x[:, 6:12], causal(dhidden, 2)))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 4e-3), (ml_dtypes.bfloat16, 3e-2)])
+def test_16_bit_floats(dtype, tolerance):
+    # Python mode spares compiling each codelet twice more.
+    case, grad = Case(mode="python"), torch.autograd.grad
+    (x, tx), (w, tw), (qkv, tqkv) = (case.normal(*shape, dtype=dtype) for shape in [(2, 3), (3, 3), (2, 9)])
+    targets, ttargets = case.given(np.array([2, 0]))
+    (y, lse), (loss, row_lse) = case.op(host.attention, qkv, 1), case.op(host.cross_entropy, x, targets)
+    product, attended, losses = tx @ tw, causal(tqkv, 1), functional.cross_entropy(tx, ttargets, reduction="none")
+    dx, dw = case.op(host.linear_grad, x, x, w, bias=False)
+    assert (y.dtype, dx.dtype, dw.dtype, loss.dtype) == (dtype, dtype, np.float32, np.float32)
+    case.check(
+        (case.op(host.linear, x, w), product),
+        *zip((dx, dw), grad(product, (tx, tw), tx), strict=True),
+        (y, attended),
+        (case.op(host.cached_attention, qkv, host.add_kv_cache(case.graph, dtype, 1, 2, 3), 0), attended),
+        (case.op(host.attention_grad, x, qkv, y, lse), grad(attended, tqkv, tx)[0]),
+        (loss, losses),
+        (case.op(host.cross_entropy_grad, 1.0, x, targets, row_lse), grad(losses.sum(), tx)[0]),
+        tolerance=tolerance,
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,24 +8,26 @@ from tokenizers import ByteLevelBPETokenizer
 from torch.nn import functional
 
 TEXT = "The café's tiles sync, exchange and compute.\nEach tile holds 624 KiB — and no more than that!\n" * 2
-WIDTH, HEADS, LAYERS, CONTEXT, VOCABULARY = 24, 3, 2, 450, 283
+WIDTH, HEADS, CONTEXT, VOCABULARY = 24, 3, 450, 283
+# Its threads would spin for longer than so small a model takes.
+torch.set_num_threads(1)
 
 
-def write_model(folder):
+def write_model(folder, layers=1):
     """Returns the weights, by their names in the file."""
     tokenizer = ByteLevelBPETokenizer()
     # With no merges of its bytes, a character beyond ASCII takes several tokens.
     plain = TEXT.encode("ascii", "ignore").decode()
     tokenizer.train_from_iterator([plain], VOCABULARY, show_progress=False, special_tokens=["<|endoftext|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
-    sizes = {"n_embd": WIDTH, "n_head": HEADS, "n_layer": LAYERS, "n_positions": CONTEXT, "vocab_size": VOCABULARY}
+    sizes = {"n_embd": WIDTH, "n_head": HEADS, "n_layer": layers, "n_positions": CONTEXT, "vocab_size": VOCABULARY}
     (folder / "config.json").write_text(
         json.dumps({"model_type": "gpt2", "bos_token_id": 0, "eos_token_id": 0} | sizes)
     )
 
     shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (CONTEXT, WIDTH)}
     affine = {"ln_f": (WIDTH,)}
-    for layer in range(LAYERS):
+    for layer in range(layers):
         affine |= {f"h.{layer}.ln_{n}": (WIDTH,) for n in (1, 2)}
         for name, m, n in ("attn.c_attn", 1, 3), ("attn.c_proj", 1, 1), ("mlp.c_fc", 1, 4), ("mlp.c_proj", 4, 1):
             affine[f"h.{layer}.{name}"] = m * WIDTH, n * WIDTH
@@ -55,7 +57,7 @@ def logits_of(weights, tokens):
 
     tokens, words = torch.as_tensor(tokens), weights["transformer.wte.weight"]
     x = words[tokens] + weights["transformer.wpe.weight"][: tokens.shape[-1]]
-    for h in (f"h.{layer}" for layer in range(LAYERS)):
+    for h in (f"h.{layer}" for layer in range(sum("ln_1.bias" in name for name in weights))):
         x = x + linear(f"{h}.attn.c_proj", causal(linear(f"{h}.attn.c_attn", norm(f"{h}.ln_1", x)), HEADS))
         up = linear(f"{h}.mlp.c_fc", norm(f"{h}.ln_2", x))
         x = x + linear(f"{h}.mlp.c_proj", functional.gelu(up, approximate="tanh"))
