@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import graphflow as gf
-from graphflow import Input, Output, Scratch, simd
+from graphflow import InOut, Input, Output, Scratch, simd
 from graphflow.codelets import maths
 from graphflow.codelets.costs import START, VECTOR, row_cycles
 from graphflow.codelets.lanes import LANES, put, take
@@ -17,12 +17,14 @@ from graphflow.codelets.lanes import LANES, put, take
 EXP = 6
 #: For each row: two folds across lanes and workers, and a division.
 _ROW = 15
+_SCALING = row_cycles(VECTOR, _ROW)
 
 
 class Softmax(NamedTuple):
     rows: gf.Codelet
     measure: gf.Codelet
     apply: gf.Codelet
+    apply_in_place: gf.Codelet
 
 
 def _cycles(passes: int) -> Callable[..., int]:
@@ -92,15 +94,28 @@ def codelets(dtype: np.dtype) -> Softmax:
                 put(out, start + i, n - i, take(work, i, n - i, 0.0) * scale)
 
     @gf.codelet(cycles=_cycles(2), supervisor=True)
-    def softmax_measure(x: Input, out: Output[np.float64]) -> None:
-        """out[1, 2] = the peak of x[n], and the sum of exp(x - peak), which is 0 if all are -inf."""
-        out[0, 0], out[0, 1] = exp_sum(exp, x, 0, x.size)
+    def softmax_measure(x: Input, powers: Output, peak: Output, out: Output[np.float64]) -> None:
+        """powers[n] = exp(x[n] - peak), or 0 if all are -inf. out[1, 2] = the peak, and the sum of the powers."""
+        n, top, total = x.size, _peak(x, 0, x.size), simd.splat(0.0, LANES)
+        shift = kind(0) if top == -np.inf else top
+        for i in range(0, n, LANES):
+            v = exp(take(x, i, n - i, -np.inf) - shift)
+            put(powers, i, n - i, v)
+            total = total + simd.cast(v, np.float64)
+        peak[0], out[0, 0], out[0, 1] = top, top, simd.sum(total)
 
-    @gf.codelet(cycles=_cycles(2), supervisor=True)
-    def softmax_apply(x: Input, row: Input[np.float64], out: Output) -> None:
-        """out[n] = exp(x[n] - peak) / sum, where row[2] is the peak and the sum."""
-        peak, scale = kind(row[0]), kind(1 / row[1])
+    def scale(x: Any, peak: Any, row: Any, out: Any) -> None:
+        factor = kind(math.exp(peak[0] - row[0]) / row[1])
         for i in range(0, x.size, LANES):
-            put(out, i, x.size - i, exp(take(x, i, x.size - i, -np.inf) - peak) * scale)
+            put(out, i, x.size - i, take(x, i, x.size - i, 0.0) * factor)
 
-    return Softmax(softmax_rows, softmax_measure, softmax_apply)
+    @gf.codelet(cycles=_SCALING, supervisor=True)
+    def softmax_apply(x: Input, peak: Input, row: Input[np.float64], out: Output) -> None:
+        """out[n] = the softmax, from a part's powers x[n] and peak, and the peak and the sum of its whole row[2]."""
+        scale(x, peak, row, out)
+
+    @gf.codelet(cycles=_SCALING, supervisor=True)
+    def softmax_apply_in_place(x: InOut, peak: Input, row: Input[np.float64]) -> None:
+        scale(x, peak, row, x)
+
+    return Softmax(softmax_rows, softmax_measure, softmax_apply, softmax_apply_in_place)

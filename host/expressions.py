@@ -109,7 +109,7 @@ def cast(x: Any, dtype: DTypeLike) -> Expression:
     x = _converted(_converted(x, promoted(x)), dtype)
     if not is_half(dtype):
         return x
-    return Expression(dtype, _Rounding(lanewise.converter(dtype.type), 0), [x])
+    return Expression(dtype, _Rounding(lanewise.converter(_scalar_type(dtype)), 0), [x])
 
 
 def bitcast(x: Any, dtype: DTypeLike) -> Expression:
@@ -117,7 +117,7 @@ def bitcast(x: Any, dtype: DTypeLike) -> Expression:
     dtype, x = tensor_dtype(dtype), _converted(x, promoted(x))
     if x.dtype.itemsize != dtype.itemsize or is_half(x.dtype) or is_half(dtype) or _BOOL in (x.dtype, dtype):
         raise gf.GraphError(f"The bits of {x.dtype} cannot be taken as {dtype} inside an expression.")
-    return Expression(dtype, Operation(lanewise.reinterpreter(dtype.type), 0), [x])
+    return Expression(dtype, Operation(lanewise.reinterpreter(_scalar_type(dtype)), 0), [x])
 
 
 def erf(x: Any) -> Expression:
@@ -190,6 +190,10 @@ def unknown(dtype: np.dtype) -> Expression:
 
 class _Rounding(Operation):
     """To a 16-bit float."""
+
+
+def _scalar_type(dtype: np.dtype) -> Any:
+    return dtype.type
 
 
 def _named(name: str, result: np.dtype, *operands: Expression) -> Expression:

@@ -15,14 +15,14 @@ from graphflow.codelets.dtypes import is_half
 from graphflow.host import expressions
 from graphflow.host.expressions import Expression
 
-#: Each takes its instruction's dtype, and then its arguments.
+#: The casts take their instruction's dtype after their argument.
 _OTHERS: dict[str, Callable[..., Expression]] = {
-    "cast": lambda dtype, x: expressions.cast(x, dtype),
-    "bitcast": lambda dtype, x: expressions.bitcast(x, dtype),
-    "where": lambda dtype, *operands: expressions.where(*operands),
-    "erf": lambda dtype, x: expressions.erf(x),
-    "relu": lambda dtype, x: expressions.relu(x),
-    "sigmoid": lambda dtype, x: expressions.sigmoid(x),
+    "cast": expressions.cast,
+    "bitcast": expressions.bitcast,
+    "where": expressions.where,
+    "erf": expressions.erf,
+    "relu": expressions.relu,
+    "sigmoid": expressions.sigmoid,
 }
 #: These give one of their arguments, or its like, so a 16-bit result needs no rounding.
 _EXACT = {"cast", "bitcast", "where", "relu", "maximum", "minimum", "fmax", "fmin", "negative", "absolute", "sign"}
@@ -69,12 +69,14 @@ def expression_of(body: Body, operands: Sequence[Any]) -> Any:
 
 
 def _applied(op: str, dtype: np.dtype | None, arguments: Sequence[Any]) -> Expression:
-    return _OTHERS[op](dtype, *arguments) if op in _OTHERS else expressions.apply(getattr(np, op), *arguments)
+    if op not in _OTHERS:
+        return expressions.apply(getattr(np, op), *arguments)
+    return _OTHERS[op](*arguments, *[dtype] * op.endswith("cast"))
 
 
 def text_of(body: Body, operands: Sequence[str]) -> str:
     names: list[str] = []
-    lines = []
+    lines: list[str] = []
     for op, arguments, dtype, detail in body:
         if op in ("input", "number"):
             names.append(operands[detail] if op == "input" else str(detail.value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -20,7 +20,7 @@ Source = tuple[str, int]
 class Node:
     """An op adds its own fields, which are hashable, and says how it is lowered."""
 
-    inputs: tuple[Node, ...] = ()
+    inputs: tuple[Node, ...] = field(default=(), repr=False)
     shape: Shape = ()
     dtype: np.dtype = np.dtype(bool)  # noqa: RUF009
     #: The user's file and line.
@@ -45,7 +45,7 @@ class Node:
         return self.acts or any(node.has_effects for region in self.regions for node in region.nodes)
 
     def attributes(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)[len(fields(Node)) :]}
+        return {each.name: getattr(self, each.name) for each in fields(self)[len(fields(Node)) :]}
 
     def describe(self) -> str:
         """Its attributes, as they are printed."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, overload
@@ -11,7 +12,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 import graphflow as gf
-from graphflow.host.arguments import check_op, delivered
+from graphflow.host.arguments import check_op, checked, delivered
 from graphflow.host.arrays.ir import Function, Node
 from graphflow.host.arrays.lowering import Lowered, lower
 from graphflow.host.arrays.passes import optimise
@@ -55,6 +56,7 @@ class Jitted:
         self._name = getattr(function, "__name__", "jit").strip("<>")
         self._engines: dict[Any, JitEngine] = {}
         self._last: JitEngine | None = None
+        self._lock = threading.RLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -69,12 +71,14 @@ class Jitted:
             hash(key)
         except TypeError:
             raise gf.GraphError(f"{self._name} takes NumPy arrays, and other arguments that can be hashed.") from None
-        self._engines[key] = self._last = engine = self._engines.pop(key, None) or self._compiled(tree, arrays)
-        if len(self._engines) > _ENGINES_KEPT:
-            self._engines.pop(next(iter(self._engines))).close()
-        _write(engine, arrays).reset_profile()
-        engine.run()
-        return engine.result()
+        # Threads that call with the same shapes share an engine.
+        with self._lock:
+            self._engines[key] = self._last = engine = self._engines.pop(key, None) or self._compiled(tree, arrays)
+            if len(self._engines) > _ENGINES_KEPT:
+                self._engines.pop(next(iter(self._engines))).close()
+            _write(engine, arrays).reset_profile()
+            engine.run()
+            return engine.result()
 
     def profile(self) -> gf.Profile:
         """Of the last call."""
@@ -116,8 +120,13 @@ class Jitted:
             if not isinstance(array, gf.Tensor):
                 arrays[place] = graph.add_constant(array)
                 graph.map_linearly(arrays[place])
-        outputs = lower(graph, program, function, arrays, self._name if name is None else name).outputs
-        return returned.filled(iter(delivered(self._name, program, out, *outputs) if outputs else ()))
+        name = self._name if name is None else name
+        if out is not None and not isinstance(out, Sequence) and len(function.results) == 1:
+            (result,) = function.results
+            checked(f"{self._name}'s out", out, result.shape, result.dtype)
+            return returned.filled(iter(lower(graph, program, function, arrays, name, out=out).outputs))
+        outputs = lower(graph, program, function, arrays, name, row_major=False).outputs
+        return returned.filled(iter(delivered(self._name, program, out, *outputs)))
 
     def _split(self, args: Sequence[Any], options: dict[str, Any]) -> tuple[Tree, list[Any]]:
         arrays: list[Any] = []

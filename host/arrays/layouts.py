@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,15 @@ import graphflow as gf
 from graphflow.host.arrays.ir import Node, Shape
 from graphflow.host.cuts import between, even_cuts
 from graphflow.host.gemm.dense import add_matmul_input
+from graphflow.host.moving.transposition import add_transpose_input
 from graphflow.host.placement import spread
 
 #: Up to this length, sharing a row among tiles costs more in supersteps than it saves.
 _SHORT_ROW = 256
 #: Rows stay whole if that leaves at least this share of the tiles with work.
 _LEAST_USED = 1 / 4
+#: Merging the figures of one part of a row costs about as much as working through this many elements.
+_PART_COST = 24
 #: The width of a strip, which is what the host folds at a time.
 STRIP = 32
 
@@ -38,11 +42,29 @@ class WholeRows(Layout):
 
     def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
         rows, tiles = node.size // self.length, graph.target.num_tiles
-        small = 16 * self.length * node.dtype.itemsize <= graph.target.bytes_per_tile
-        if not small or (self.length > _SHORT_ROW and rows < _LEAST_USED * tiles):
-            return super().add(graph, node, name)
+        if not _fits(graph, self.length, node) or (self.length > _SHORT_ROW and rows < _LEAST_USED * tiles):
+            return self._shared(graph, node, name)
         tensor = graph.add_variable(node.dtype, node.shape, name)
         graph.map_linearly(tensor, grain=self.length)
+        return tensor
+
+    def _shared(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        return super().add(graph, node, name)
+
+
+@dataclass(frozen=True)
+class FewParts(WholeRows):
+    """As `WholeRows`, except that a row which has to be shared is cut into only a few equal parts."""
+
+    def _shared(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        rows, tiles = node.size // self.length, graph.target.num_tiles
+        # Working through a part takes as long as merging the figures of them all.
+        parts = math.isqrt(self.length // _PART_COST)
+        if not 1 < parts <= tiles // rows or not _fits(graph, self.length // parts, node):
+            return super()._shared(graph, node, name)
+        tensor = graph.add_variable(node.dtype, node.shape, name)
+        cuts = np.arange(rows * parts + 1) * self.length // parts
+        graph.set_tile_mapping(between(tensor.flatten(), cuts), np.arange(rows * parts))
         return tensor
 
 
@@ -74,3 +96,19 @@ class Blocks(Layout):
     def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
         tensor = add_matmul_input(graph, node.dtype, self.a_shape, self.b_shape, self.side, name)
         return tensor.reshape([node.shape[axis] for axis in self.order]).transpose(np.argsort(self.order).tolist())
+
+
+@dataclass(frozen=True)
+class Squares(Layout):
+    """For moving the axes into the given `order`: each block is stored together, on the tile that turns it."""
+
+    order: tuple[int, ...]
+    row_major = False
+
+    def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
+        return add_transpose_input(graph, node.dtype, node.shape, self.order, name)
+
+
+def _fits(graph: gf.Graph, elements: int, node: Node) -> bool:
+    """With room for what is computed from them."""
+    return 16 * elements * node.dtype.itemsize <= graph.target.bytes_per_tile

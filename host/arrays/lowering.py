@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import graphflow as gf
 from graphflow.host.arrays.ir import Function, Node
 from graphflow.host.arrays.layouts import Layout
-from graphflow.host.arrays.ops import Move, Parameter
+from graphflow.host.arrays.ops import Generic, Move, Parameter, Stored, Update
 
 
 class Lowered(NamedTuple):
@@ -20,26 +20,34 @@ class Lowered(NamedTuple):
 
 
 def lower(
-    graph: gf.Graph, program: gf.Sequence, function: Function, inputs: Sequence[gf.Tensor] | None = None, name: str = ""
+    graph: gf.Graph,
+    program: gf.Sequence,
+    function: Function,
+    inputs: Sequence[gf.Tensor] | None = None,
+    name: str = "",
+    *,
+    row_major: bool = True,
+    out: gf.Tensor | None = None,
 ) -> Lowered:
-    """Without `inputs`, it adds a variable for each parameter, laid out as the passes chose."""
+    """Without `inputs`, it adds a variable for each parameter, laid out as the passes chose.
+
+    Without `row_major`, a result stays in whatever variable it is computed in. `out` takes the only result.
+    """
     into = Lowering(graph, program, {})
     for number, parameter in enumerate(function.parameters):
         assert isinstance(parameter, Parameter)
-        layout = parameter.layout or Layout()
         with graph.scope("", source=parameter.source):
-            into.values[parameter] = layout.add(graph, parameter, parameter.name) if inputs is None else inputs[number]
-        into.stored[parameter] = inputs is None and layout.row_major
+            into.values[parameter] = into.add_input(parameter, parameter.name) if inputs is None else inputs[number]
+        into.stored.setdefault(parameter, False)
     with graph.scope(name, temporary=True):
-        into.run(function.nodes)
-        outputs = []
-        for result in function.results:
-            # Each variable serves one result.
-            if into.owners.pop(into.aliases.get(result, result), None) is None:
-                into.run(
-                    [result := Move(inputs=(result,), shape=result.shape, dtype=result.dtype, source=result.source)]
-                )
-            outputs.append(graph.keep(into.values[result]))
+        if out is None:
+            into.run(function.nodes)
+            outputs = [graph.keep(into.result(node, row_major)) for node in function.results]
+        else:
+            into.run_into(function, outputs := [out])
+            with graph.scope("", source=function.results[0].source):
+                if (value := into.values[function.results[0]]) is not out:
+                    program.add(gf.Copy(value, out))
     return Lowered([into.values[parameter] for parameter in function.parameters], outputs, into.streams)
 
 
@@ -51,15 +59,50 @@ class Lowering:
         self.values: dict[Node, Any] = {}
         #: The nodes that fill a variable, and whether in row-major order.
         self.stored: dict[Node, bool] = {}
-        #: Those whose row-major variable was made here, and could be a result.
+        #: Those of them whose variable was made here, and could be a result.
         self.owners: dict[Node, bool] = {}
         self.aliases: dict[Node, Node] = {}
+        self.layouts: dict[Node, Layout] = {}
+        #: Where a node's value is wanted in the end, if it can be computed right there.
+        self._places: dict[Node, gf.Tensor] = {}
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             with self.graph.scope("", source=node.source):
                 inputs = [self.values[operand] for operand in node.inputs]
                 self.values[node] = node.lower(self, *inputs) if node.size else self.allocate(node)
+
+    def run_into(self, function: Function, places: Sequence[gf.Tensor]) -> None:
+        """Runs a function whose results are to end up in `places`, which its parameters may share.
+
+        The last node writes straight to its place, if no other result can still be reading from there.
+        """
+        pairs, last = list(zip(function.results, places, strict=True)), function.nodes[-1:]
+        self.run(function.nodes[:-1])
+        moving = [
+            (node, place)
+            for node, place in pairs
+            if self.values.get(node) is not place and self.aliases.get(node, node) not in self.owners
+        ]
+        if len(moving) == 1 and moving[0][0] in last:
+            node, place = moving[0]
+            # An update is two steps, of which the first would overwrite what the second may read.
+            if isinstance(node, Generic) or (isinstance(node, Update) and self.values[node.inputs[0]] is place):
+                self._places[node] = place
+        self.run(last)
+
+    def result(self, node: Node, row_major: bool) -> gf.Tensor:
+        """The node's value in a variable that serves no other result."""
+        in_order = self.owners.pop(self.aliases.get(node, node), None)
+        if in_order is None or (row_major and not in_order):
+            self.run([node := Move(inputs=(node,), shape=node.shape, dtype=node.dtype, source=node.source)])
+        return self.values[node]
+
+    def add_input(self, node: Stored, name: str) -> gf.Tensor:
+        """A variable for data from outside, laid out as the passes chose."""
+        self.layouts[node] = layout = node.layout or Layout()
+        self.stored[node] = layout.row_major
+        return layout.add(self.graph, node, name)
 
     def owned(self, node: Node, tensor: gf.Tensor) -> gf.Tensor:
         """The node's value is a new row-major variable."""
@@ -68,7 +111,7 @@ class Lowering:
 
     def laid_out(self, node: Node, tensor: gf.Tensor) -> gf.Tensor:
         """The node's value is a new variable in some other order."""
-        self.stored[node] = False
+        self.stored[node] = self.owners[node] = False
         return tensor
 
     def alias(self, node: Node, other: Node) -> None:
@@ -79,6 +122,8 @@ class Lowering:
 
     def allocate(self, node: Node, neighbours: Sequence[Node] = ()) -> gf.Tensor:
         """A variable for the node's value. It lies with one of the neighbours, which have its shape, if it can."""
+        if node in self._places:
+            return self._places[node]
         near = sorted((other for other in neighbours if other in self.stored), key=lambda other: not self.stored[other])
         if not near or not node.size:
             return self.owned(node, Layout().add(self.graph, node, node.label))
@@ -92,11 +137,18 @@ class Lowering:
         return tensors
 
     def region(
-        self, function: Function, state: Sequence[gf.Tensor], captured: Sequence[gf.Tensor]
+        self,
+        function: Function,
+        state: Sequence[gf.Tensor],
+        captured: Sequence[gf.Tensor],
+        places: Sequence[gf.Tensor] | None = None,
     ) -> tuple[gf.Sequence, list[gf.Tensor]]:
-        """The steps of a region, and its results."""
+        """The steps of a region, and its results, which may already be in the `places` that they are bound for."""
         inner = Lowering(self.graph, gf.Sequence(), self.streams)
         inner.values = dict(zip(function.parameters, [*state, *captured], strict=True))
         inner.stored = dict.fromkeys(function.parameters[: len(state)], True)
-        inner.run(function.nodes)
+        if places is None:
+            inner.run(function.nodes)
+        else:
+            inner.run_into(function, places)
         return inner.program, [inner.values[result] for result in function.results]

@@ -84,6 +84,8 @@ class IndexMap(NamedTuple):
 
     def view(self, t: gf.Tensor, *, expand: bool = True) -> gf.Tensor:
         """The tensor over the domain. Without `expand`, a loop that does not move through it has length 1."""
+        if self.is_identity(t.shape):
+            return t
         loops = self.loops
         sizes = [size if expand or loop in loops or not size else 1 for loop, size in enumerate(self.sizes)]
         return t.reindex(sizes, self.array, self.origin)

@@ -41,7 +41,8 @@ def fold_formula(
 
     # For a sum along rows, an operand that is the same along them, or down them, is not expanded.
     split = next((axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) == length), 0)
-    accesses, lines, others = [], {}, {}
+    accesses, lines = [], {}
+    others: dict[str, Any] = {}
     for k, operand in enumerate(operands):
         t, field = operand.source, f"x{k}"
         if not isinstance(t, gf.Tensor) or t.size == 1:

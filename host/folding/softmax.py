@@ -58,8 +58,24 @@ def softmax(
         if rows.whole:
             rows.step(kernels.rows, x=xs, work=(rows.length,), out=ys)
         else:
-            rows.step(kernels.apply, x=xs, row=rows.statistics(kernels.measure, merge, 2, x=xs), out=ys)
+            _in_parts(graph, rows, x, y, name, in_place=out is None and x.dtype == loaded(x.dtype))
     return y.transpose(np.argsort(order).tolist()).reshape(shape) if out is None else out
+
+
+def _in_parts(graph: gf.Graph, rows: Rows, x: gf.Tensor, y: gf.Tensor, name: str, *, in_place: bool) -> None:
+    """Each part keeps its exponentials, unrounded, and scales them once the peak and the sum of its row are known."""
+    wide, powers = loaded(x.dtype), y
+    kernels = codelets(wide)
+    if not in_place:
+        rows.map(powers := graph.add_variable(wide, x.shape, f"{name}/powers", temporary=True))
+    peaks = graph.add_variable(wide, (len(rows.tiles), 1), f"{name}/peaks", temporary=True)
+    graph.set_tile_mapping(peaks, rows.tiles[:, None])
+    parts = rows.elements(powers)
+    figures = rows.statistics(kernels.measure, merge, 2, x=rows.elements(x), powers=parts, peak=peaks)
+    if in_place:
+        rows.step(kernels.apply_in_place, x=parts, peak=peaks, row=figures)
+    else:
+        rows.step(kernels.apply, x=parts, peak=peaks, row=figures, out=rows.elements(y))
 
 
 def _down_columns(

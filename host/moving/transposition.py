@@ -12,7 +12,7 @@ import graphflow as gf
 from graphflow.codelets import transpose as codelets
 from graphflow.host.arguments import as_bits, as_tensor, check_op, checked
 from graphflow.host.cuts import cuts_every, spans
-from graphflow.host.placement import buffer_bytes, superstep
+from graphflow.host.placement import buffer_bytes, spread, superstep
 
 #: The sides of a block are multiples of this, so that its rows are whole words on a tile and cache lines on the host.
 _GRAIN = 16
@@ -45,7 +45,7 @@ def transpose(
         return result
 
     source, target = _as_matrices(view, result, moved)
-    blocks = _blocks(graph, source)
+    blocks = _blocks(graph, source.shape, x.dtype)
     count = graph.target.num_tiles
     # With several steps, a later one must not read what an earlier one wrote.
     staged = out is not None and len(blocks) > count
@@ -66,12 +66,42 @@ def transpose(
     return out
 
 
-def _as_matrices(view: gf.Tensor, result: gf.Tensor, order: list[int]) -> tuple[gf.Tensor, gf.Tensor]:
-    """Both as batches of matrices, whose rows are as long as they can be while staying contiguous.
+def add_transpose_input(
+    graph: gf.Graph, dtype: np.dtype, shape: Sequence[int], axes: Sequence[int], name: str
+) -> gf.Tensor:
+    """A variable that is stored block by block, on the tiles where `transpose` will turn those blocks."""
+    moved = [axis for axis in axes if shape[axis] > 1]
+    if not math.prod(shape) or not moved or moved[-1] == max(moved):
+        return spread(graph, dtype, shape, name)
+    batch, down, across = ([moved[axis] for axis in group] for group in _matrix_axes(moved))
+    sizes = [math.prod(shape[axis] for axis in group) for group in (batch, down, across)]
+    stored = graph.add_variable(dtype, math.prod(shape), name)
+    blocks = _blocks(graph, sizes, dtype)
+    matrices, columns, rows = (span.stop for span in blocks[0])
+    source = _in_blocks(stored, sizes, (matrices, rows, columns))
+    graph.set_tile_mapping([source[b, i, j] for b, j, i in blocks], np.arange(len(blocks)) % graph.target.num_tiles)
+    order = batch + down + across
+    return source.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist()).reshape(shape)
 
-    `order` has, for each axis of theirs that is longer than 1, its place in the input.
+
+def _in_blocks(flat: gf.Tensor, shape: Sequence[int], block: Sequence[int]) -> gf.Tensor:
+    """A flat tensor as one of that shape whose blocks are each stored together. The last on an axis may be smaller."""
+    for axis, (size, side) in enumerate(zip(shape, block, strict=True)):
+        if size > side and (rest := size % side):
+            parts = flat.split([flat.size // size * (size - rest)])
+            shapes = ([*shape[:axis], length, *shape[axis + 1 :]] for length in (size - rest, rest))
+            return gf.concat([_in_blocks(*part, block) for part in zip(parts, shapes, strict=True)], axis)
+    sides = np.minimum(shape, block).tolist()
+    counts = [size // side for size, side in zip(shape, sides, strict=True)]
+    return flat.reshape(*counts, *sides).transpose(0, 3, 1, 4, 2, 5).reshape(shape)
+
+
+def _matrix_axes(order: list[int]) -> tuple[list[int], list[int], list[int]]:
+    """The result's long axes that make a batch of matrices, and those that run down and across them in the input.
+
+    `order` has, for each of them, its place in the input. Rows are as long as they can be while staying contiguous.
     """
-    shape, places = [size for size in view.shape if size > 1], np.argsort(np.argsort(order)).tolist()
+    places = np.argsort(np.argsort(order)).tolist()
 
     def run_ending_at(last: int) -> list[int]:
         first = last
@@ -80,7 +110,12 @@ def _as_matrices(view: gf.Tensor, result: gf.Tensor, order: list[int]) -> tuple[
         return list(range(first, last + 1))
 
     across, down = run_ending_at(places.index(len(places) - 1)), run_ending_at(len(places) - 1)
-    batch = [axis for axis in range(len(shape)) if axis not in across + down]
+    return [axis for axis in range(len(places)) if axis not in across + down], down, across
+
+
+def _as_matrices(view: gf.Tensor, result: gf.Tensor, order: list[int]) -> tuple[gf.Tensor, gf.Tensor]:
+    """Both as batches of matrices."""
+    shape, (batch, down, across) = [size for size in view.shape if size > 1], _matrix_axes(order)
     width, height = (math.prod(shape[axis] for axis in axes) for axes in (across, down))
     return (
         as_bits(view).reshape(shape).transpose(batch + down + across).reshape(-1, height, width),
@@ -88,11 +123,11 @@ def _as_matrices(view: gf.Tensor, result: gf.Tensor, order: list[int]) -> tuple[
     )
 
 
-def _blocks(graph: gf.Graph, source: gf.Tensor) -> list[tuple[slice, ...]]:
+def _blocks(graph: gf.Graph, shape: Sequence[int], dtype: np.dtype) -> list[tuple[slice, ...]]:
     """Nearly square blocks as (matrices, columns, rows): the smallest that give a tile no more than one, if it fits."""
-    batch, height, width = source.shape
-    count, most = graph.target.num_tiles, buffer_bytes(graph) // (2 * source.dtype.itemsize)
-    size = min(most, max(4 * _GRAIN**2, source.size // count))
+    batch, height, width = shape
+    count, most = graph.target.num_tiles, buffer_bytes(graph) // (2 * dtype.itemsize)
+    size = min(most, max(4 * _GRAIN**2, math.prod(shape) // count))
     while True:
         side = max(_GRAIN, math.isqrt(size) // _GRAIN * _GRAIN)
         rows = min(height, max(side, size // min(width, side) // _GRAIN * _GRAIN))

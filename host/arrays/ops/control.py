@@ -32,7 +32,7 @@ class Loop(Node):
     def lower(self, into: Lowering, count: gf.Tensor, /, *inputs: gf.Tensor) -> list[gf.Tensor]:
         (region,), known = self.regions, splat_of(self.inputs[0])
         state = into.state(region.results, inputs)
-        body, results = into.region(region, state, inputs[len(state) :])
+        body, results = into.region(region, state, inputs[len(state) :], state)
         _assign(body, results, state)
         into.program.add(gf.Repeat(count if known is None else max(0, int(known)), body))
         return state
@@ -48,7 +48,7 @@ class While(Node):
         state, values = into.state(second.results, inputs), into.state(first.results[1:])
         test, (condition, *results) = into.region(first, state, inputs[len(state) :])
         _assign(test, results, values)
-        body, results = into.region(second, values, inputs[len(state) :])
+        body, results = into.region(second, values, inputs[len(state) :], state)
         _assign(body, results, state)
         into.program.add(gf.RepeatWhileTrue(condition, body, before=test))
         return values
@@ -60,7 +60,7 @@ class If(Node):
 
     def lower(self, into: Lowering, condition: gf.Tensor, /, *captured: gf.Tensor) -> list[gf.Tensor]:
         values = into.state(self.regions[0].results)
-        branches = [into.region(region, [], captured) for region in self.regions]
+        branches = [into.region(region, [], captured, values) for region in self.regions]
         for program, results in branches:
             _assign(program, results, values)
         into.program.add(gf.If(condition, branches[0][0], branches[1][0]))

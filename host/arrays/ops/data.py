@@ -45,8 +45,8 @@ class Constant(Stored):
         if self.layout is None or not self.values.ndim:
             graph.map_linearly(tensor := graph.add_constant(self.values, self.label))
             return tensor.broadcast_to(self.shape)
-        # A constant is always stored in row-major order.
-        graph.set_initial_value(tensor := graph.keep(self.layout.add(graph, self, self.label)), self.values)
+        # The graph's own constants are always stored in row-major order, so this is a variable.
+        graph.set_initial_value(tensor := graph.keep(into.add_input(self, self.label)), self.values)
         return tensor
 
 

@@ -94,7 +94,8 @@ class Generic(Node):
             return traced(self.label, graph, program, formula, views, result, self.label)
 
         sizes, axes = self.sizes, self.reduced
-        if strips := next((n.layout for n in self.inputs if isinstance(getattr(n, "layout", None), Strips)), None):
+        layouts = [into.layouts.get(node) for node in self.inputs]
+        if strips := next((layout for layout in layouts if isinstance(layout, Strips)), None):
             # The loops are split and turned to follow the storage, in which each strip is a short segment.
             split = (-1, strips.length, strips.width // STRIP, STRIP)
             views = [
@@ -103,8 +104,8 @@ class Generic(Node):
             ]
             sizes, axes = (math.prod(sizes) // (strips.length * strips.width), split[2], split[1], STRIP), (2,)
         if self.combiner == "argmax":
-            x = views[0].broadcast_to(sizes) if self.is_plain else None
-            assert x is not None, "nothing is fused into an argmax"
+            assert self.is_plain, "nothing is fused into an argmax"
+            x = views[0].broadcast_to(sizes)
             return into.laid_out(self, reduce(graph, program, x, "argmax", axes, name=self.label).reshape(self.shape))
         result = graph.add_variable(self.dtype, self.shape, self.label)
         if self.is_plain:

@@ -66,5 +66,7 @@ class Update(Node):
 
     def lower(self, into: Lowering, x: gf.Tensor, update: gf.Tensor, /) -> gf.Tensor:
         result = into.allocate(self, self.inputs[:1])
-        into.program.add(gf.Copy(x, result), gf.Copy(update, self.map.view(result)))
+        if result is not x:
+            into.program.add(gf.Copy(x, result))
+        into.program.add(gf.Copy(update, self.map.view(result)))
         return result

@@ -12,7 +12,7 @@ from graphflow.host.arrays import ops
 from graphflow.host.arrays.bodies import BodyBuilder
 from graphflow.host.arrays.building import Builder
 from graphflow.host.arrays.ir import Function, Node
-from graphflow.host.arrays.layouts import STRIP, Blocks, Layout, Strips, WholeRows
+from graphflow.host.arrays.layouts import STRIP, Blocks, FewParts, Layout, Squares, Strips, WholeRows
 from graphflow.host.arrays.maps import IndexMap
 from graphflow.host.arrays.passes.rewriting import rewrite
 from graphflow.host.arrays.passes.views import fold_views, seen_through_views
@@ -29,11 +29,13 @@ def choose_mappings(function: Function) -> Function:
     function = fold_views(rewrite(function, _follow_storage))
     users = function.users()
     wishes: dict[Node, list[Layout | None]] = {node: [] for node in users}
-    for node in reversed(function.nodes):
-        for position, operand in enumerate(node.inputs):
-            wishes[operand] += _wishes(node, position, wishes[node])
     for result in function.results:
-        wishes[result].append(None)
+        wishes[result].append(_moved(result))
+    for node in reversed(function.nodes):
+        # Without dropping repeats, the lists would double at every diamond.
+        own = list(dict.fromkeys(wishes[node]))
+        for position, operand in enumerate(node.inputs):
+            wishes[operand] += _wishes(node, position, own)
 
     new: dict[Node, Node] = {}
     for node in users:
@@ -74,16 +76,20 @@ def _wishes(node: Node, position: int, own: list[Layout | None]) -> list[Layout 
     if isinstance(node, ops.Matmul):
         return [Blocks(node.inputs[0].shape, node.inputs[1].shape, position, tuple(range(len(x.shape))))]
     if isinstance(node, ops.Softmax) and node.axis == len(x.shape) - 1:
-        return [WholeRows(x.shape[-1])]
+        return [FewParts(x.shape[-1])]
+    if isinstance(node, ops.Move):
+        return [_moved(x)]
     if isinstance(node, ops.Reshape):
         return [_reshaped(wish, x) for wish in own]
     if isinstance(node, ops.View):
         order = np.argsort(node.map.storage_order(x.shape)).tolist()
         transposes = len(node.shape) == len(x.shape) and node.map == IndexMap.identity(x.shape).on_loops(order)
-        blocks = [wish for wish in own if transposes and isinstance(wish, Blocks)]
-        return [replace(w, order=tuple(order[axis] for axis in w.order)) for w in blocks] + [None] * (
-            len(own) - len(blocks)
-        )
+        return [
+            replace(wish, order=tuple(order[axis] for axis in wish.order))
+            if transposes and isinstance(wish, Blocks | Squares)
+            else None
+            for wish in own
+        ]
     if not isinstance(node, ops.Generic) or not node.maps[position].is_identity(x.shape):
         return [None]
     if node.combiner is None:
@@ -96,6 +102,13 @@ def _wishes(node: Node, position: int, own: list[Layout | None]) -> list[Layout 
         return [WholeRows(length)]
     wide = width >= _LEAST_WIDTH and width % STRIP == 0 and length <= _LONGEST_STRIP
     return [Strips(length, width) if wide else None]
+
+
+def _moved(x: Node) -> Layout | None:
+    """The wish of a move into row-major order. It matters only to a view that runs across its storage."""
+    long = [axis for axis, size in enumerate(x.shape) if size > 1]
+    across = isinstance(x, ops.View) and long and x.map.storage_order(x.inputs[0].shape)[long[-1]] != long[-1]
+    return Squares(tuple(range(len(x.shape)))) if across else None
 
 
 def _reshaped(wish: Layout | None, x: Node) -> Layout | None:

@@ -27,7 +27,7 @@ def seen_through_views(node: ops.Generic) -> ops.Generic:
     def operand(k: int) -> int:
         x, index = node.operands[k]
         while isinstance(x, ops.View):
-            x, index = x.inputs[0], index.then(x.map)
+            index, x = index.then(x.map), x.inputs[0]
         return code.input((x, index), x.dtype)
 
     return node.rebuilt(code, code.splice(node.body, operand))
@@ -40,6 +40,11 @@ def _fold(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
         return _view(builder, node.inputs[0], node.map)
     if isinstance(node, ops.Reshape):
         return _reshape(builder, node.inputs[0], node.shape, node.inputs[0] in own)
+    if isinstance(node, ops.Update):
+        x, values = node.inputs
+        if isinstance(values, ops.View) and (values.inputs[0], values.map) == (x, node.map):
+            return x
+        return values if node.map.is_identity(x.shape) else None
     if isinstance(node, ops.Generic):
         node = seen_through_views(node)
         if node.is_plain and node.combiner != "argmax" and node.size == math.prod(node.sizes):
@@ -51,7 +56,7 @@ def _fold(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
 
 def _view(builder: Builder, x: Node, index: IndexMap) -> Node:
     if isinstance(x, ops.View):
-        x, index = x.inputs[0], index.then(x.map)
+        index, x = index.then(x.map), x.inputs[0]
     return x if index.is_identity(x.shape) else builder.view(x, index)
 
 

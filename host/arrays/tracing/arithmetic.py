@@ -19,7 +19,7 @@ from graphflow.host.arrays.maps import IndexMap
 from graphflow.host.arrays.tracing.registry import traces
 from graphflow.host.arrays.tracing.traced import Trace, Traced
 
-_COMBINERS = {
+_COMBINERS: dict[np.ufunc, str] = {
     np.add: "sum",
     np.multiply: "prod",
     np.maximum: "max",
@@ -86,6 +86,7 @@ def _full_like(trace: Trace, a: Traced, fill_value: Any, dtype: DTypeLike | None
     return trace.builder.broadcast(values, a.shape if shape is None else np.broadcast_shapes(shape))
 
 
+_function: Any
 for _function, _value in ((np.zeros_like, 0), (np.empty_like, 0), (np.ones_like, 1)):
     traces(_function)(
         lambda trace, a, dtype=None, *, shape=None, _value=_value: _full_like(trace, a, _value, dtype, shape=shape)
@@ -100,7 +101,9 @@ traces(np.result_type)(lambda trace, *all_: np.result_type(*(x.dtype if isinstan
 
 def _axes(x: Node, axis: Any) -> tuple[int, ...]:
     try:
-        return tuple(range(len(x.shape))) if axis is None else normalize_axis_tuple(axis, len(x.shape))
+        # NumPy lets a fold of a single value name a first or last axis.
+        whole = axis is None or (not x.shape and axis in (0, -1))
+        return tuple(range(len(x.shape))) if whole else normalize_axis_tuple(axis, len(x.shape))
     except (TypeError, ValueError) as error:
         raise gf.GraphError(f"The axis {axis!r} will not do: {error}.") from None
 
@@ -203,7 +206,7 @@ def _norm(trace: Trace, x: Traced, ord: Any = None, axis: Any = None, keepdims: 
 @traces(np.argmax, "argmax")
 def _argmax(trace: Trace, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Node:
     x = trace.node(a)
-    if axis is not None:
+    if axis is not None and a.ndim:
         return _folded(trace, x, "argmax", (normalize_axis_index(axis, a.ndim),), keepdims)
     flat = trace.builder.reduce(trace.builder.reshape(x, (x.size,)), "argmax", (0,))
     return trace.builder.reshape(flat, (1,) * a.ndim * keepdims)
@@ -293,7 +296,7 @@ def _tensordot(trace: Trace, a: Any, b: Any, axes: Any = 2) -> Node:
 @traces(np.dot, "dot")
 def _dot(trace: Trace, a: Any, b: Any) -> Any:
     if not np.ndim(a) or not np.ndim(b):
-        return np.multiply(a, b)
+        return trace.builder.apply("multiply", trace.node(a), trace.node(b))
     return _matmul(trace, a, b) if np.ndim(b) <= 2 else _tensordot(trace, a, b, (-1, -2))
 
 

@@ -49,6 +49,7 @@ def _map_of(shape: tuple[int, ...], make_view: Any) -> IndexMap:
     return IndexMap.of(sizes, rows, origin)
 
 
+_function: Any
 for _function in (
     np.transpose,
     np.swapaxes,
@@ -147,7 +148,11 @@ def _setitem(trace: Trace, a: Traced, index: Any, value: Any) -> Any:
     items, fancy = _split_index(trace, index)
     if fancy is not None:
         raise gf.GraphError("It can go through slices and integers, or set one number through a mask.")
-    return trace.builder.update(trace.node(a), _map_of(a.shape, lambda x: x[items]), trace.node(value, a.dtype))
+    place, values = _map_of(a.shape, lambda x: x[items]), trace.node(value, a.dtype)
+    extra = max(0, len(values.shape) - len(place.sizes))
+    if extra and set(values.shape[:extra]) == {1}:
+        values = trace.builder.reshape(values, values.shape[extra:])
+    return trace.builder.update(trace.node(a), place, values)
 
 
 @traces(np.take, "take")
@@ -198,7 +203,7 @@ def _split(trace: Trace, ary: Traced, indices_or_sections: Any, axis: int = 0) -
 
 
 @traces(np.roll)
-def _roll(trace: Trace, a: Traced, shift: Any, axis: Any = None) -> Any:
+def _roll(trace: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return _roll(trace, a.ravel(), np.sum(shift), 0).reshape(a.shape)
     for by, along in np.broadcast(shift, axis):
@@ -208,7 +213,7 @@ def _roll(trace: Trace, a: Traced, shift: Any, axis: Any = None) -> Any:
 
 
 @traces(np.diff)
-def _diff(trace: Trace, a: Traced, n: int = 1, axis: int = -1) -> Traced:
+def _diff(trace: Trace, a: Any, n: int = 1, axis: int = -1) -> Any:
     for _ in range(n):
         a = (np.not_equal if a.dtype == bool else np.subtract)(_along(a, axis, 1, None), _along(a, axis, None, -1))
     return a
@@ -234,7 +239,7 @@ def _pad(trace: Trace, array: Traced, pad_width: Any, mode: str = "constant", *,
 
 
 @traces(np.tile)
-def _tile(trace: Trace, a: Traced, reps: Any) -> Traced:
+def _tile(trace: Trace, a: Traced, reps: Any) -> Any:
     counts = (1,) * (a.ndim - np.size(reps)) + tuple(np.atleast_1d(reps).tolist())
     shape = (1,) * (len(counts) - a.ndim) + a.shape
     pairs = list(zip(counts, shape, strict=True))

@@ -8,6 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NoReturn
 
@@ -17,9 +18,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 import graphflow as gf
 from graphflow.host.arrays.building import Builder
 from graphflow.host.arrays.ir import Node, Source
+from graphflow.host.arrays.maps import IndexMap
+from graphflow.host.arrays.ops import View
 from graphflow.host.expressions import Untraceable
 
-#: How each NumPy function and each of an array's methods is traced. `functions` fills these in.
+#: How each NumPy function and each of an array's methods is traced. `registry.traces` fills these in.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 _ADVICE = "Use np.where for a choice, and host.repeat for a loop."
@@ -45,13 +48,14 @@ class Trace:
             yield
         except TraceError:
             raise
-        except (gf.GraphError, Untraceable, np.exceptions.AxisError) as error:
+        except (gf.GraphError, Untraceable) as error:
             raise fault(operation, str(error) or "It is not supported for these arguments.", source) from None
 
     def node(self, value: Any, dtype: np.dtype | None = None) -> Node:
         """A traced array, or anything that NumPy can make an array of."""
         if not isinstance(value, Traced):
-            array = np.asarray(value)
+            # NumPy refuses a Python number that does not fit.
+            array = np.asarray(value, dtype if isinstance(value, int | float) else None)
             if array.dtype.kind not in "biufV":
                 raise gf.GraphError(f"It takes real numbers and arrays of them, not {array.dtype} values.")
             return self.builder.constant(array if dtype is None else array.astype(dtype))
@@ -62,6 +66,14 @@ class Trace:
     def operand(self, value: Any) -> Any:
         """As `node`, except that a number stays one, and so keeps NumPy's rules for it."""
         return value if isinstance(value, int | float | np.generic) and not np.iscomplexobj(value) else self.node(value)
+
+
+@dataclass(eq=False)
+class _Memory:
+    """The values behind an array and its slices and transposes, which a change in place replaces."""
+
+    node: Node
+    scope: object
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -75,6 +87,12 @@ class Traced(NDArrayOperatorsMixin):
             view_of._sharers if view_of is not None else weakref.WeakValueDictionary()
         )
         self._sharers[id(self)] = self
+        self._memory = _Memory(node, self._scope)
+        #: Where it lies in its memory, unless it is all of that.
+        self._place: IndexMap | None = None
+        if view_of is not None and isinstance(node, View):
+            self._memory = view_of._memory
+            self._place = node.map.then(view_of._place) if view_of._place else node.map
 
     shape = property(lambda self: self._node.shape)
     dtype = property(lambda self: self._node.dtype)
@@ -136,7 +154,8 @@ class Traced(NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise fault(
             "the conversion to a NumPy array",
-            "A traced array has no values yet, so np.asarray and the like cannot take it.",
+            "A traced array has no values yet, so np.asarray and the like cannot take it. To look it up in a NumPy "
+            "array, use np.take. To store it, start from np.zeros_like of a traced array.",
         )
 
     def _no_number(self, *args: Any) -> NoReturn:
@@ -146,23 +165,36 @@ class Traced(NDArrayOperatorsMixin):
 
     __int__ = __float__ = __index__ = __complex__ = __round__ = _no_number
 
+    def __format__(self, spec: str) -> str:
+        return self._no_number() if spec else repr(self)
+
     def _call(self, operation: str, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         with self._trace.doing(operation):
             try:
                 inspect.signature(function).bind(self._trace, *args, **options)
             except TypeError as error:
                 raise gf.GraphError(f"These arguments are not supported: {error}.") from None
-            result = function(self._trace, *args, **options)
+            try:
+                result = function(self._trace, *args, **options)
+            except (TypeError, ValueError, OverflowError) as error:
+                # NumPy has refused a shape, an axis or a number.
+                raise gf.GraphError(f"{str(error).rstrip('.')}.") from error
         return Traced(self._trace, result) if isinstance(result, Node) else result
 
     def _become(self, operation: str, result: Traced) -> Traced:
-        if self._given or len(self._sharers) > 1 or self._scope is not self._trace.open[-1]:
-            raise fault(
-                operation,
-                "In place, it would change an argument, a view, or an array from outside the loop. Make a new array, "
-                "as with `x = x + y`, or change a copy.",
-            )
-        self._node = result._node
+        memory, builder, sharers = self._memory, self._trace.builder, list(self._sharers.values())
+        obstacles = {
+            "an argument": self._given,
+            "an array from outside the loop": memory.scope is not self._trace.open[-1],
+            "an array that a reshape shares": any(other._memory is not memory for other in sharers),
+            "a view that repeats elements": self._place and self._place.repeats,
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            advice = "Make a new array, as with `x = x + y`, or change a copy."
+            raise fault(operation, f"In place, it would change {obstacle}. {advice}")
+        memory.node = builder.update(memory.node, self._place, result._node) if self._place else result._node
+        for other in sharers:
+            other._node = builder.view(memory.node, other._place) if other._place else memory.node
         return self
 
 
