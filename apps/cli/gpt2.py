@@ -166,7 +166,7 @@ def _read_text(source: str) -> str:
         raise InputError(f"{source} cannot be read: {error.strerror}.") from None
     # UTF-16 with no byte-order mark can pass for UTF-8 that is full of NULs.
     if text is None or "\0" in text:
-        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.")
+        raise InputError(f"{source} is not UTF-8 text, or has NUL bytes. Save it as plain UTF-8.")
     if len(text) > _MOST_CHARACTERS:
         raise InputError(f"{source} is over the limit of {_MOST_CHARACTERS:,} characters. Train on a part of it.")
     return text

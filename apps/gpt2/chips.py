@@ -8,15 +8,13 @@ from collections.abc import Sequence
 import graphflow as gf
 from graphflow.apps.files import InputError
 
-#: Weights and activations may fill this much of a chip. The rest is for buffers, vertex state and unevenness.
-_FULLEST = 0.9
 _MOST_TILES = 1 << 21
 
 
-def fewest_chips(target: gf.Target, sizes: Sequence[int]) -> int:
-    """A first guess for parts of these bytes, which is seldom too low."""
+def fewest_chips(target: gf.Target, sizes: Sequence[int], fullest: float) -> int:
+    """A first guess for parts of these bytes, which may fill that fraction of a chip."""
     room = max(1, target.bytes_per_tile - target.reserved_bytes) * target.tiles_per_chip
-    chips = _packed(sizes, _FULLEST * room)[-1].stop
+    chips = _packed(sizes, fullest * room)[-1].stop
     if target.bytes_per_tile <= target.reserved_bytes or chips * target.tiles_per_chip > _MOST_TILES:
         raise InputError(
             f"The model needs {sum(sizes):,} bytes, and code and stacks take {target.reserved_bytes:,} of each tile's "

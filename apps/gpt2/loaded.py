@@ -18,6 +18,8 @@ class LoadedModel:
 
     #: How many it runs on.
     chips: int
+    #: Weights and activations may fill this much of a chip. The rest is for buffers, vertex state and unevenness.
+    _FULLEST = 0.9
 
     def __init__(
         self,
@@ -35,7 +37,8 @@ class LoadedModel:
             with self._stage.quietly("read"):
                 checkpoint.check_weights()
         target = self._settings.target
-        settings = replace(self._settings, target=replace(target, chips=chips or fewest_chips(target, sizes)))
+        guess = chips or fewest_chips(target, sizes, self._FULLEST)
+        settings = replace(self._settings, target=replace(target, chips=guess))
 
         def noting_chips(graph: gf.Graph) -> Job:
             self.chips = graph.target.chips

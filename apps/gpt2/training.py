@@ -31,6 +31,9 @@ class Trainer(LoadedModel):
     With float16, the products use half-precision copies of the matrices, and AdamW updates float32 originals.
     """
 
+    # The gradients' steps bring larger buffers and more vertices, and each guess that is too low costs a whole build.
+    _FULLEST = 0.8
+
     def __init__(
         self,
         checkpoint: Checkpoint,

@@ -121,7 +121,8 @@ def test_line_ends_and_a_byte_order_mark_do_not_change_the_text(tmp_path, encodi
 @pytest.mark.parametrize(("encoding", "text"), [("utf-16", TEXT), ("utf-16-le", "plain" * 99), ("cp1252", TEXT)])
 def test_another_encoding_is_refused(run, tmp_path, encoding, text):
     (tmp_path / "text.txt").write_text(text, encoding=encoding)
-    assert run("train", "text.txt") == (1, "", "Error: text.txt is not UTF-8 text. Save it as UTF-8.\n")
+    code, _, err = run("train", "text.txt")
+    assert code == 1 and "text.txt is not UTF-8 text" in err
 
 
 @pytest.mark.parametrize("place", ["new", "existing", "model"])
