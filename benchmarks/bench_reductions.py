@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,14 +14,6 @@ import graphflow as gf
 from graphflow import host
 
 CALLS = 5
-
-
-def recycle_allocations() -> None:
-    """Has glibc keep freed memory, so that PyTorch's outputs cost no page faults, as if they were preallocated."""
-    trim_threshold, mmap_threshold = -1, -3
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(mmap_threshold, 32 << 20)
 
 
 def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays: Sequence[Any], least: str) -> None:
@@ -47,7 +38,7 @@ def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays
 
 
 def main() -> None:
-    recycle_allocations()
+    harness.recycle_allocations()
     torch.set_num_threads(harness.THREADS)
     rng = np.random.default_rng(0)
     x, dy = rng.standard_normal((2, 4096, 768), np.float32)

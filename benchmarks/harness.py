@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import statistics
@@ -41,6 +42,14 @@ def variable_of(graph: gf.Graph, values: np.ndarray) -> gf.Tensor:
     graph.map_linearly(tensor)
     graph.set_initial_value(tensor, values)
     return tensor
+
+
+def recycle_allocations() -> None:
+    """Has glibc keep freed memory, so that a peer's outputs cost no page faults, as if they were preallocated."""
+    trim_threshold, most_mmaps = -1, -4
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, -1)
+        mallopt(most_mmaps, 0)
 
 
 def interleaved(contenders: Mapping[str, Callable[[], object]], repeats: int = 15) -> dict[str, float]:

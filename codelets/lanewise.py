@@ -102,6 +102,28 @@ def _signed_remainder(a: Any, b: Any) -> Any:
     return 0 if b == -1 else np.remainder(a, b)
 
 
+def _signed_fmod(a: Any, b: Any) -> Any:
+    # numba's own takes its operands as unsigned.
+    rest = _signed_remainder(a, b)
+    return rest - b if rest != 0 and (rest < 0) != (a < 0) else rest
+
+
+def _unsigned_lcm(a: Any, b: Any) -> Any:
+    # numba's own goes through a float.
+    return a if a == 0 else a // np.gcd(a, b) * b
+
+
+def _float_floor_divide(a: Any, b: Any) -> Any:
+    # numba's own differs from NumPy's at infinities.
+    rest = np.fmod(a, b)
+    quotient = (a - rest) / b - (rest != 0 and (rest < 0) != (b < 0))
+    return a / b if b == 0 else np.copysign(np.rint(quotient), a / b)
+
+
+def _heaviside(x: Any, at_zero: Any) -> Any:
+    return at_zero if x == 0 else 1.0 if x > 0 else 0.0 if x < 0 else x
+
+
 def _sign(v: Any) -> Any:
     return simd.where(v > 0, 1, simd.where(v < 0, -1, abs(v)))
 
@@ -155,8 +177,17 @@ _FLOAT32 = {
     "silu": Operation(maths.silu, 7.5),
     "gelu": Operation(maths.gelu, 8.5),
 }
-_SCALAR = {"sigmoid": _sigmoid, "silu": _silu, "gelu": _gelu, "erf_gelu": _erf_gelu, "erf": math.erf}
-_SIGNED = {"floor_divide": _signed_floor_divide, "remainder": _signed_remainder}
+_SCALAR = {
+    "sigmoid": _sigmoid,
+    "silu": _silu,
+    "gelu": _gelu,
+    "erf_gelu": _erf_gelu,
+    "erf": math.erf,
+    "heaviside": _heaviside,
+    "floor_divide": _float_floor_divide,
+}
+_SIGNED = {"floor_divide": _signed_floor_divide, "remainder": _signed_remainder, "fmod": _signed_fmod}
+_UNSIGNED = {"lcm": _unsigned_lcm}
 
 
 def operation(name: str, arity: int, operands: np.dtype, result: np.dtype) -> Operation:
@@ -165,5 +196,5 @@ def operation(name: str, arity: int, operands: np.dtype, result: np.dtype) -> Op
     for table in (_ANY_DTYPE, _FLOATS if is_float(operands) else _INTEGERS, float32):
         if name in table:
             return table[name]
-    scalar = _SIGNED if operands.kind == "i" else _SCALAR
+    scalar = _SCALAR if is_float(operands) else _SIGNED if operands.kind == "i" else _UNSIGNED
     return Operation(lane_by_lane(scalar.get(name) or getattr(np, name), arity, lane_type(result)), LIBRARY_CALL)

@@ -1,6 +1,6 @@
 """Elementwise expressions under NumPy's dtype rules, which `host.map` traces and turns into one codelet.
 
-The function given to `host.map` may call `cast`, `relu`, `sigmoid`, `silu` and `gelu` from here, beside NumPy's ufuncs.
+The function given to `host.map` may call those in `__all__`, beside NumPy's ufuncs.
 The rest serves `host.pointwise`, and may change between releases.
 """
 
@@ -20,7 +20,7 @@ from graphflow.codelets.elementwise import Formula, Step
 from graphflow.codelets.lanewise import Operation
 from graphflow.host.arguments import tensor_dtype
 
-__all__ = ["cast", "gelu", "relu", "sigmoid", "silu"]
+__all__ = ["bitcast", "cast", "erf", "gelu", "relu", "sigmoid", "silu"]
 
 _BOOL, _UINT8, _FLOAT16, _FLOAT32 = map(np.dtype, ("bool", "uint8", "float16", "float32"))
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -89,6 +89,8 @@ def apply(ufunc: np.ufunc, *operands: Any) -> Expression:
         return cast(apply(ufunc, *(cast(x, _UINT8) for x in typed)), result)
     if len(set(dtypes)) > 1:
         raise Untraceable
+    if ufunc is np.nextafter and is_half(result):
+        raise gf.GraphError(f"nextafter cannot take {result}, which is computed in float32. Cast it first.")
     return _named(ufunc.__name__, result, *typed)
 
 

@@ -17,7 +17,7 @@ from graphflow.host.arrays.ir import Function, Node
 from graphflow.host.arrays.lowering import Lowered, lower
 from graphflow.host.arrays.passes import optimise
 from graphflow.host.arrays.tracing import arithmetic, shaping  # noqa: F401
-from graphflow.host.arrays.tracing.traced import Trace, Traced
+from graphflow.host.arrays.tracing.traced import Trace, Traced, TraceError
 from graphflow.host.arrays.tracing.trees import Tree
 
 Mode = Literal["fast", "checked", "python"]
@@ -133,6 +133,8 @@ class Jitted:
         tree = Tree.of((args, options), arrays)
         if any(isinstance(array, gf.Tensor) for array in arrays):
             raise gf.GraphError(f"To use {self._name} on tensors, call {self._name}.build(graph, program, ...).")
+        if not _tracing.get() and any(isinstance(array, Traced) for array in arrays):
+            raise gf.GraphError(f"{self._name} was given a traced array from another call. Return it from that call.")
         if any(isinstance(array, np.ma.MaskedArray | np.matrix) for array in arrays):
             raise gf.GraphError(f"{self._name} takes plain NumPy arrays, not masked arrays or np.matrix.")
         return tree, arrays
@@ -152,12 +154,20 @@ class Jitted:
         outer = _tracing.set(trace)
         try:
             returned = Tree.of(self._function(*args, **options), results)
+            with trace.doing(f"the result of {self._name}"):
+                if not arrays and not any(isinstance(result, Traced) for result in results):
+                    raise gf.GraphError("It was given no arrays, and numbers and lists are not traced. Use np.asarray.")
+                if not results:
+                    raise gf.GraphError("It must return an array, or a tuple, list or dict of them.")
+                function = trace.builder.function(parameters, [trace.node(result) for result in results])
+        except ValueError as error:
+            # This is how NumPy reports that it could not store a traced element.
+            if isinstance(error.__cause__, TraceError):
+                raise error.__cause__ from None
+            raise
         finally:
             _tracing.reset(outer)
-        with trace.doing(f"the result of {self._name}"):
-            if not results:
-                raise gf.GraphError("It must return an array, or a tuple, list or dict of them.")
-            function = trace.builder.function(parameters, [trace.node(result) for result in results])
+            trace.close()
         return optimise(function, self._skip, show), returned
 
     def _compiled(self, tree: Tree, arrays: list[Any]) -> JitEngine:

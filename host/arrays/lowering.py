@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import graphflow as gf
 from graphflow.host.arrays.ir import Function, Node
 from graphflow.host.arrays.layouts import Layout
-from graphflow.host.arrays.ops import Generic, Move, Parameter, Stored, Update
+from graphflow.host.arrays.ops import Concat, Generic, Move, Parameter, Reshape, Stored, Take, Update, View, captured_by
+
+#: Each level can cut a view into more pieces for the compiler to follow, so a deeper one is copied.
+_MOST_NESTED_VIEWS = 6
 
 
 class Lowered(NamedTuple):
@@ -63,6 +66,8 @@ class Lowering:
         self.owners: dict[Node, bool] = {}
         self.aliases: dict[Node, Node] = {}
         self.layouts: dict[Node, Layout] = {}
+        #: How many joins, reshapes and lookups lie between a view and its variables.
+        self._depths: dict[Node, int] = {}
         #: Where a node's value is wanted in the end, if it can be computed right there.
         self._places: dict[Node, gf.Tensor] = {}
 
@@ -71,6 +76,19 @@ class Lowering:
             with self.graph.scope("", source=node.source):
                 inputs = [self.values[operand] for operand in node.inputs]
                 self.values[node] = node.lower(self, *inputs) if node.size else self.allocate(node)
+                self._limit_depth(node)
+
+    def _limit_depth(self, node: Node) -> None:
+        if node in self.stored or not isinstance(node, View | Reshape | Concat | Take):
+            return
+        depth = max(self._depths.get(operand, 0) for operand in node.inputs) + (not isinstance(node, View))
+        if depth <= _MOST_NESTED_VIEWS:
+            self._depths[node] = depth
+            return
+        value = self.values[node]
+        self.aliases.pop(node, None)
+        self.values[node] = self.allocate(node)
+        self.program.add(gf.Copy(value, self.values[node]))
 
     def run_into(self, function: Function, places: Sequence[gf.Tensor]) -> None:
         """Runs a function whose results are to end up in `places`, which its parameters may share.
@@ -138,15 +156,21 @@ class Lowering:
 
     def region(
         self,
+        node: Node,
         function: Function,
         state: Sequence[gf.Tensor],
-        captured: Sequence[gf.Tensor],
         places: Sequence[gf.Tensor] | None = None,
     ) -> tuple[gf.Sequence, list[gf.Tensor]]:
-        """The steps of a region, and its results, which may already be in the `places` that they are bound for."""
+        """The steps of one of the node's regions, and its results, which may already be in their `places`."""
         inner = Lowering(self.graph, gf.Sequence(), self.streams)
-        inner.values = dict(zip(function.parameters, [*state, *captured], strict=True))
-        inner.stored = dict.fromkeys(function.parameters[: len(state)], True)
+        for parameter, tensor in zip(function.parameters, state, strict=False):
+            inner.values[parameter], inner.stored[parameter] = tensor, True
+        for parameter, outer in zip(function.parameters[len(state) :], captured_by(node), strict=True):
+            inner.values[parameter] = self.values[outer]
+            if outer in self.stored:
+                inner.stored[parameter] = self.stored[outer]
+            if outer in self.layouts:
+                inner.layouts[parameter] = self.layouts[outer]
         if places is None:
             inner.run(function.nodes)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +33,12 @@ class IndexMap(NamedTuple):
 
     @staticmethod
     def identity(shape: Sequence[int]) -> IndexMap:
-        return IndexMap.picking(shape, range(len(shape)))
+        return _identity(tuple(shape))
 
     @staticmethod
     def broadcasting(shape: Sequence[int], sizes: Sequence[int]) -> IndexMap:
+        if tuple(shape) == tuple(sizes):
+            return IndexMap.identity(shape)
         added = len(sizes) - len(shape)
         return IndexMap.picking(sizes, [None if n == 1 else added + axis for axis, n in enumerate(shape)])
 
@@ -46,20 +49,21 @@ class IndexMap(NamedTuple):
     @property
     def loops(self) -> set[int]:
         """Those that move through the operand."""
-        return set(np.flatnonzero(self.array.any(axis=0)).tolist())
+        return {loop for row in self.matrix for loop, step in enumerate(row) if step}
 
     @property
     def repeats(self) -> bool:
         """Whether it may reach one element more than once."""
-        return (
-            len(self.loops) < sum(size > 1 for size in self.sizes) or (np.count_nonzero(self.array, axis=1) > 1).any()
-        )
+        idle = len(self.loops) < sum(size > 1 for size in self.sizes)
+        return idle or any(sum(map(bool, row)) > 1 for row in self.matrix)
 
     def is_identity(self, shape: Shape) -> bool:
         return self == IndexMap.identity(shape)
 
     def then(self, inner: IndexMap) -> IndexMap:
         """For an operand that is itself a view through `inner`."""
+        if self.is_identity(inner.sizes):
+            return inner
         return IndexMap.of(
             self.sizes, inner.array @ self.array, inner.array @ np.array(self.origin, np.int64) + inner.origin
         )
@@ -96,3 +100,8 @@ class IndexMap(NamedTuple):
             return " + ".join([*terms, *[str(start)] * bool(start or not terms)]).replace("+ -", "- ")
 
         return f"[{', '.join(map(index, self.matrix, self.origin))}]"
+
+
+@lru_cache(maxsize=1024)
+def _identity(shape: Shape) -> IndexMap:
+    return IndexMap.picking(shape, range(len(shape)))

@@ -1,6 +1,6 @@
 """The IR's ops, a family to a file. Each says how it is lowered."""
 
-from graphflow.host.arrays.ops.control import If, Loop, Result, While
+from graphflow.host.arrays.ops.control import If, Loop, Result, While, captured_by
 from graphflow.host.arrays.ops.data import Constant, Parameter, Stored, splat_of
 from graphflow.host.arrays.ops.effects import Check, Emit
 from graphflow.host.arrays.ops.generic import Generic
@@ -29,5 +29,6 @@ __all__ = [
     "Update",
     "View",
     "While",
+    "captured_by",
     "splat_of",
 ]

@@ -32,7 +32,7 @@ class Loop(Node):
     def lower(self, into: Lowering, count: gf.Tensor, /, *inputs: gf.Tensor) -> list[gf.Tensor]:
         (region,), known = self.regions, splat_of(self.inputs[0])
         state = into.state(region.results, inputs)
-        body, results = into.region(region, state, inputs[len(state) :], state)
+        body, results = into.region(self, region, state, state)
         _assign(body, results, state)
         into.program.add(gf.Repeat(count if known is None else max(0, int(known)), body))
         return state
@@ -46,9 +46,9 @@ class While(Node):
     def lower(self, into: Lowering, /, *inputs: gf.Tensor) -> list[gf.Tensor]:
         first, second = self.regions
         state, values = into.state(second.results, inputs), into.state(first.results[1:])
-        test, (condition, *results) = into.region(first, state, inputs[len(state) :])
+        test, (condition, *results) = into.region(self, first, state)
         _assign(test, results, values)
-        body, results = into.region(second, values, inputs[len(state) :], state)
+        body, results = into.region(self, second, values, state)
         _assign(body, results, state)
         into.program.add(gf.RepeatWhileTrue(condition, body, before=test))
         return values
@@ -60,11 +60,19 @@ class If(Node):
 
     def lower(self, into: Lowering, condition: gf.Tensor, /, *captured: gf.Tensor) -> list[gf.Tensor]:
         values = into.state(self.regions[0].results)
-        branches = [into.region(region, [], captured, values) for region in self.regions]
+        branches = [into.region(self, region, [], values) for region in self.regions]
         for program, results in branches:
             _assign(program, results, values)
         into.program.add(gf.If(condition, branches[0][0], branches[1][0]))
         return values
+
+
+def captured_by(node: Node) -> tuple[Node, ...]:
+    """The values from outside that its regions use."""
+    if not node.regions:
+        return ()
+    state = 0 if isinstance(node, If) else len(node.regions[-1].results)
+    return node.inputs[state + (not isinstance(node, While)) :]
 
 
 def _assign(program: gf.Sequence, values: Sequence[gf.Tensor], places: Sequence[gf.Tensor]) -> None:

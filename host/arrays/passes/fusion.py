@@ -10,6 +10,7 @@ from graphflow.host.arrays.bodies import BodyBuilder
 from graphflow.host.arrays.building import Builder
 from graphflow.host.arrays.ir import Function, Node
 from graphflow.host.arrays.passes.rewriting import until_settled
+from graphflow.host.arrays.passes.views import reshaped
 
 #: One codelet has at most this many instructions and operands, which bounds the time to compile it.
 _MOST_INSTRUCTIONS, _MOST_OPERANDS = 96, 12
@@ -28,6 +29,9 @@ def fuse_inputs(function: Function) -> Function:
 
 
 def _fuse(builder: Builder, node: Node, own: Collection[Node], *, reductions: bool) -> Node | None:
+    if isinstance(node, ops.Reshape) and node.size and node.inputs[0] in own and not reductions:
+        # Now that the chain before it is one node, a reshape can move ahead of all of it.
+        return reshaped(builder, node.inputs[0], node.shape, only_user=True)
     if not isinstance(node, ops.Generic) or bool(node.combiner) != reductions or node.combiner == "argmax":
         return None
     fused = node

@@ -17,6 +17,7 @@ from graphflow.host.arrays.maps import IndexMap
 from graphflow.host.arrays.passes.rewriting import rewrite
 from graphflow.host.arrays.passes.views import fold_views, seen_through_views
 
+Wishes = list[Layout | None]
 #: A smaller operand is simply fetched, in whatever order.
 _FEW_ELEMENTS = 4096
 #: Columns are worth keeping whole on a tile if they are this many, and no longer than this.
@@ -26,25 +27,34 @@ _LEAST_WIDTH, _LONGEST_STRIP = 1 << 15, 512
 def choose_mappings(function: Function) -> Function:
     """Each loop nest follows the storage order of its largest operand, and any that runs across it is transposed
     first. Each input is then laid out for what uses it."""
-    function = fold_views(rewrite(function, _follow_storage))
-    users = function.users()
-    wishes: dict[Node, list[Layout | None]] = {node: [] for node in users}
+    return _laid_out(fold_views(rewrite(function, _follow_storage)), inner=False)[0]
+
+
+def _laid_out(function: Function, *, inner: bool) -> tuple[Function, list[Wishes]]:
+    """Also gives the wishes for each parameter. Those of an `inner` function are for its caller to grant."""
+    wishes: dict[Node, Wishes] = {node: [] for node in (*function.parameters, *function.nodes)}
+    regions: dict[Node, list[Function]] = {node: [] for node in wishes}
     for result in function.results:
         wishes[result].append(_moved(result))
     for node in reversed(function.nodes):
         # Without dropping repeats, the lists would double at every diamond.
-        own = list(dict.fromkeys(wishes[node]))
-        for position, operand in enumerate(node.inputs):
+        own, captured = list(dict.fromkeys(wishes[node])), ops.captured_by(node)
+        for position, operand in enumerate(node.inputs[: len(node.inputs) - len(captured)]):
             wishes[operand] += _wishes(node, position, own)
+        for region in node.regions:
+            region, wanted = _laid_out(region, inner=True)
+            regions[node].append(region)
+            for operand, more in zip(captured, wanted[len(wanted) - len(captured) :], strict=True):
+                wishes[operand] += more
 
     new: dict[Node, Node] = {}
-    for node in users:
-        new[node] = replace(node, inputs=tuple(new[operand] for operand in node.inputs))
-        if isinstance(node, ops.Stored) and node.size and ops.splat_of(node) is None:
+    for node in wishes:
+        new[node] = replace(node, inputs=tuple(new[operand] for operand in node.inputs), regions=tuple(regions[node]))
+        given = inner and isinstance(node, ops.Parameter)
+        if isinstance(node, ops.Stored) and not given and node.size and ops.splat_of(node) is None:
             new[node] = replace(node, layout=_chosen(wishes[node]))
-    return Function(
-        *(tuple(new[node] for node in part) for part in (function.parameters, function.nodes, function.results))
-    )
+    parts = (tuple(new[node] for node in part) for part in (function.parameters, function.nodes, function.results))
+    return Function(*parts), [wishes[parameter] for parameter in function.parameters]
 
 
 def _follow_storage(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
@@ -70,7 +80,7 @@ def _follow_storage(builder: Builder, node: Node, own: Collection[Node]) -> Node
     return builder.transpose(turned, np.argsort([loop for loop in order if loop not in node.reduced]).tolist())
 
 
-def _wishes(node: Node, position: int, own: list[Layout | None]) -> list[Layout | None]:
+def _wishes(node: Node, position: int, own: Wishes) -> Wishes:
     """How a node would have one of its inputs laid out, given its users' wishes for it. None asks for nothing."""
     x = node.inputs[position]
     if isinstance(node, ops.Matmul):
@@ -82,11 +92,10 @@ def _wishes(node: Node, position: int, own: list[Layout | None]) -> list[Layout 
     if isinstance(node, ops.Reshape):
         return [_reshaped(wish, x) for wish in own]
     if isinstance(node, ops.View):
-        order = np.argsort(node.map.storage_order(x.shape)).tolist()
-        transposes = len(node.shape) == len(x.shape) and node.map == IndexMap.identity(x.shape).on_loops(order)
+        order = _axes_of(node)
         return [
             replace(wish, order=tuple(order[axis] for axis in wish.order))
-            if transposes and isinstance(wish, Blocks | Squares)
+            if order and isinstance(wish, Blocks | Squares)
             else None
             for wish in own
         ]
@@ -104,6 +113,15 @@ def _wishes(node: Node, position: int, own: list[Layout | None]) -> list[Layout 
     return [Strips(length, width) if wide else None]
 
 
+def _axes_of(view: ops.View) -> list[int] | None:
+    """If the view is a transpose, its order of axes."""
+    shape, columns = view.inputs[0].shape, view.map.array.T
+    idle = (axis for axis, size in enumerate(shape) if size == 1)
+    order = [int(column.argmax()) if column.any() else next(idle, -1) for column in columns]
+    permutes = sorted(order) == list(range(len(shape)))
+    return order if permutes and view.map == IndexMap.identity(shape).on_loops(order) else None
+
+
 def _moved(x: Node) -> Layout | None:
     """The wish of a move into row-major order. It matters only to a view that runs across its storage."""
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
@@ -117,7 +135,7 @@ def _reshaped(wish: Layout | None, x: Node) -> Layout | None:
     return wish if isinstance(wish, WholeRows) else None
 
 
-def _chosen(wishes: list[Layout | None]) -> Layout | None:
+def _chosen(wishes: Wishes) -> Layout | None:
     """An order other than row-major costs every other user a rearrangement, so it needs them all to agree."""
     if len(set(wishes)) == 1:
         return wishes[0]

@@ -39,7 +39,7 @@ def _fold(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
     if isinstance(node, ops.View):
         return _view(builder, node.inputs[0], node.map)
     if isinstance(node, ops.Reshape):
-        return _reshape(builder, node.inputs[0], node.shape, node.inputs[0] in own)
+        return reshaped(builder, node.inputs[0], node.shape, node.inputs[0] in own)
     if isinstance(node, ops.Update):
         x, values = node.inputs
         if isinstance(values, ops.View) and (values.inputs[0], values.map) == (x, node.map):
@@ -60,7 +60,7 @@ def _view(builder: Builder, x: Node, index: IndexMap) -> Node:
     return x if index.is_identity(x.shape) else builder.view(x, index)
 
 
-def _reshape(builder: Builder, x: Node, shape: tuple[int, ...], only_user: bool) -> Node:
+def reshaped(builder: Builder, x: Node, shape: tuple[int, ...], only_user: bool) -> Node:
     if isinstance(x, ops.Reshape):
         x, only_user = x.inputs[0], False
     if [size for size in x.shape if size > 1] == [size for size in shape if size > 1]:
@@ -77,7 +77,7 @@ def _reshape(builder: Builder, x: Node, shape: tuple[int, ...], only_user: bool)
     def operand(k: int) -> int:
         before, index = x.operands[k]
         if index.loops:
-            return code.input((_reshape(builder, before, shape, False), IndexMap.identity(shape)), before.dtype)
+            return code.input((reshaped(builder, before, shape, False), IndexMap.identity(shape)), before.dtype)
         return code.input(
             (before, IndexMap.of(shape, np.zeros((len(before.shape), len(shape))), index.origin)), before.dtype
         )

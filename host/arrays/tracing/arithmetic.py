@@ -43,7 +43,8 @@ def _ufunc(trace: Trace, ufunc: np.ufunc, *operands: Any, dtype: DTypeLike | Non
     if ufunc.nout != 1 or ufunc.signature or name in _REFUSED or getattr(np, name, None) is not ufunc:
         raise gf.GraphError("It is not supported.")
     if name in ("positive", "conjugate"):
-        return trace.node(operands[0])
+        x = trace.node(operands[0])
+        return trace.builder.cast(x, ufunc.resolve_dtypes((x.dtype, None))[-1]) if x.dtype == bool else x
     return trace.builder.apply(name, *map(trace.operand, operands))
 
 
@@ -65,7 +66,7 @@ def _round(trace: Trace, a: Traced, decimals: int = 0) -> Any:
     if not is_float(a.dtype):
         if decimals < 0:
             raise gf.GraphError("Integers cannot be rounded to tens.")
-        return a._node
+        return trace.node(a)
     scale = 10.0 ** abs(decimals)
     return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
 

@@ -40,6 +40,10 @@ class Trace:
         #: The loop bodies that are being traced, and the function itself. A value is usable while its own is here.
         self.open: list[object] = [object()]
 
+    def close(self) -> None:
+        """From now on, its arrays are refused."""
+        self.open = [object()]
+
     @contextmanager
     def doing(self, operation: str) -> Iterator[None]:
         """Attributes what is added, and any fault, to the user's line."""

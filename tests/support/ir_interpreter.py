@@ -1,0 +1,120 @@
+"""What the tensor IR means, in plain NumPy. It shares no code with the passes or the lowering."""
+
+import math
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.host.arrays import ops
+
+_FOLDS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "any": np.any, "all": np.all}
+_OTHERS = {
+    "cast": lambda dtype, x: np.asarray(x).astype(dtype),
+    "bitcast": lambda dtype, x: np.asarray(x).view(dtype),
+    "where": lambda dtype, *operands: np.where(*operands),
+    "erf": lambda dtype, x: np.vectorize(math.erf, [float])(x).astype(dtype),
+    "relu": lambda dtype, x: np.maximum(x, dtype.type(0)),
+    "sigmoid": lambda dtype, x: (1 / (1 + np.exp(-np.float64(x)))).astype(dtype),
+}
+
+
+def interpret(function, *arguments, emitted=None):
+    """The function's results. Each `Emit` appends its tag and value to `emitted`."""
+    values = dict(zip(function.parameters, map(np.asarray, arguments), strict=True))
+    with np.errstate(all="ignore"):
+        for node in function.nodes:
+            values[node] = value = _value(node, [values[operand] for operand in node.inputs], emitted)
+            if not (node.acts or node.regions):
+                values[node] = value = np.asarray(value)
+                assert (value.shape, value.dtype) == (node.shape, node.dtype), f"{node} gave {value!r}"
+    return [values[result] for result in function.results]
+
+
+def _indices(index):
+    points = np.indices(index.sizes, sparse=True)
+    return tuple(
+        np.broadcast_to(start + sum(step * i for step, i in zip(row, points, strict=True)), index.sizes)
+        for row, start in zip(index.matrix, index.origin, strict=True)
+    )
+
+
+def _through(x, index):
+    indices = _indices(index)
+    assert all((i >= 0).all() for i in indices)
+    return np.broadcast_to(x[indices], index.sizes)
+
+
+def _generic(node, inputs):
+    values = []
+    for op, arguments, dtype, detail in node.body:
+        given = [values[argument] for argument in arguments]
+        if op == "input":
+            values.append(_through(inputs[detail], node.maps[detail]))
+        elif op == "number":
+            values.append(detail.value)
+        else:
+            values.append(_OTHERS[op](dtype, *given) if op in _OTHERS else getattr(np, op)(*given))
+            assert values[-1].dtype == dtype, f"{op} gives {values[-1].dtype}, not {dtype}"
+    x = np.broadcast_to(np.asarray(values[-1], node.body[-1].dtype), node.sizes)
+    if node.combiner == "argmax":
+        return x.argmax(*node.reduced)
+    if node.combiner is None:
+        return x
+    wide = x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
+    return _FOLDS[node.combiner](wide, node.reduced).astype(node.dtype)
+
+
+def _value(node, inputs, emitted):
+    def run(region, *arguments):
+        return interpret(node.regions[region], *arguments, emitted=emitted)
+
+    match node:
+        case ops.Constant():
+            return np.broadcast_to(node.values, node.shape)
+        case ops.Generic():
+            return _generic(node, inputs)
+        case ops.View():
+            return _through(inputs[0], node.map)
+        case ops.Reshape() | ops.Move():
+            return inputs[0].reshape(node.shape)
+        case ops.Concat():
+            return np.concatenate(inputs, node.axis)
+        case ops.Update():
+            result = inputs[0].copy()
+            result[_indices(node.map) or ...] = inputs[1]
+            return result
+        case ops.Take():
+            assert (inputs[1] >= 0).all()
+            return np.take(*inputs, node.axis)
+        case ops.Put():
+            result = inputs[0].copy()
+            result[inputs[1]] = inputs[2]
+            return result
+        case ops.Matmul():
+            return inputs[0] @ inputs[1]
+        case ops.Softmax():
+            powers = np.exp(inputs[0] - inputs[0].max(node.axis, keepdims=True))
+            return powers / powers.sum(node.axis, keepdims=True)
+        case ops.Check():
+            if inputs[0]:
+                raise gf.Aborted(node.message)
+        case ops.Emit():
+            emitted.append((node.tag, inputs[0]))
+        case ops.Result():
+            return inputs[0][node.index]
+        case ops.If():
+            return run(0 if inputs[0] else 1, *inputs[1:])
+        case ops.Loop():
+            count = len(node.regions[0].results)
+            state, captured = inputs[1 : 1 + count], inputs[1 + count :]
+            for _ in range(inputs[0]):
+                state = run(0, *state, *captured)
+            return state
+        case ops.While():
+            count = len(node.regions[1].results)
+            state, captured = inputs[:count], inputs[count:]
+            while (values := run(0, *state, *captured))[0]:
+                state = run(1, *values[1:], *captured)
+            return values[1:]
+        case _:
+            raise NotImplementedError(node)
