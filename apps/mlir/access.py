@@ -14,10 +14,11 @@ from graphflow.apps.mlir.translator import Translator
 from graphflow.apps.mlir.values import Value, partwise, row_major
 from graphflow.host.arrays.ir import Node, Shape
 from graphflow.host.arrays.maps import IndexMap
-from graphflow.host.arrays.ops import splat_of
+from graphflow.host.arrays.ops import View, splat_of
 
 #: A map that is not a strided view needs a table of indices, with at most this many.
 _MOST_INDICES = 1 << 26
+_ZERO = AffineExpr.constant(0)
 
 
 class Access:
@@ -75,6 +76,10 @@ class Access:
         """The operand at each point of those loops, which must include all of its own."""
         return partwise(lambda part: self._read(t, part, loops), x)
 
+    def read_once(self, t: Translator, x: Value, loops: Sequence[int]) -> Value:
+        """As `read`, but with length 1 along any loop that would only repeat it, and 0-d if all would."""
+        return partwise(lambda part: _unrepeated(t, self._read(t, part, loops)), x)
+
     def _read(self, t: Translator, x: Node, loops: Sequence[int]) -> Node:
         b, sizes = t.builder, [self.sizes[loop] for loop in loops]
         if (number := splat_of(x)) is not None:
@@ -111,4 +116,14 @@ class Access:
         return values if back.is_identity(values.shape) else b.view(values, back)
 
 
-_ZERO = AffineExpr.constant(0)
+def _unrepeated(t: Translator, x: Node) -> Node:
+    if (number := splat_of(x)) is not None:
+        return t.builder.constant(number)
+    index = IndexMap.identity(x.shape)
+    while isinstance(x, View):
+        index = index.then(x.map)
+        x = x.inputs[0]
+    moving = index.loops
+    sizes = [size if loop in moving else 1 for loop, size in enumerate(index.sizes)]
+    index = IndexMap.of(sizes, index.array, index.origin) if moving else index.on_loops([])
+    return x if index.is_identity(x.shape) else t.builder.view(x, index)

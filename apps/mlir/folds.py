@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from graphflow.apps.mlir.arithmetic import compute, signed, unsigned, wrapped
+from graphflow.apps.mlir.arithmetic import compute, is_float, signed, unsigned, wrapped
 from graphflow.apps.mlir.kinds import BOOL, attribute, dtype_of
 from graphflow.apps.mlir.syntax.scalars import FLOAT_PREDICATES, INTEGER_PREDICATES
 from graphflow.apps.mlir.translator import Translator
 from graphflow.apps.mlir.values import Value
 from graphflow.codelets.reductions import identity
-from graphflow.host.arrays.ir import Node
+from graphflow.host.arrays.ir import Node, Shape
 from graphflow.host.arrays.ops import splat_of
 
 _COMBINERS = {
@@ -37,7 +38,16 @@ class Fold(NamedTuple):
     term: Callable[[list[Value]], Value]
 
 
-def folds_of(t: Translator, block: Block, outputs: int) -> list[Fold | None]:
+class Winner(NamedTuple):
+    """An output that takes a label whenever a term beats another output, as the index beside a maximum does."""
+
+    #: The output that holds the best term so far, and its fold.
+    rival: int
+    fold: Fold
+    label: Callable[[list[Value]], Value]
+
+
+def folds_of(t: Translator, block: Block, outputs: int) -> list[Fold | Winner | None]:
     """For each output of a region whose last arguments are the outputs."""
     *ops, last = block.ops
     accumulators = block.args[len(block.args) - outputs :]
@@ -52,18 +62,47 @@ def folds_of(t: Translator, block: Block, outputs: int) -> list[Fold | None]:
         else:
             free.append(op)
 
-    def fold(accumulator: SSAValue, result: Any) -> Fold | None:
-        found = _step(result.owner, accumulator) if isinstance(result.owner, Operation) else None
-        if found is None or found[1] in tainted:
-            return None
-
-        def term(elements: list[Value]) -> Value:
+    def evaluating(value: SSAValue) -> Callable[[list[Value]], Value]:
+        def evaluate(elements: list[Value]) -> Value:
             t.run_block(block, elements, free)
-            return t.values[found[1]]
+            return t.values[value]
 
-        return Fold(found[0], term)
+        return evaluate
 
-    return [fold(*pair) for pair in zip(accumulators, last.operands, strict=True)]
+    owners: list[Any] = [result.owner for result in last.operands]
+    steps = [
+        _step(*pair) if isinstance(pair[0], Operation) else None for pair in zip(owners, accumulators, strict=True)
+    ]
+
+    def fold(k: int) -> Fold | Winner | None:
+        if (step := steps[k]) and step[1] not in tainted:
+            return Fold(step[0], evaluating(step[1]))
+        if getattr(owners[k], "name", "") != "arith.select" or dtype_of(accumulators[k].type).kind != "i":
+            return None
+        test, label, otherwise = owners[k].operands
+        for rival, step in enumerate(steps) if otherwise is accumulators[k] and label not in tainted else ():
+            if step and step[1] not in tainted and _beats(test, *step, accumulators[rival], owners[rival]):
+                return Winner(rival, Fold(step[0], evaluating(step[1])), evaluating(label))
+        return None
+
+    return [fold(k) for k in range(outputs)]
+
+
+def _predicate(test: Any) -> str:
+    names = {"arith.cmpf": FLOAT_PREDICATES, "arith.cmpi": INTEGER_PREDICATES}.get(getattr(test, "name", ""))
+    return names[attribute(test, "predicate")] if names else ""
+
+
+def _beats(test: Any, name: str, term: SSAValue, best: SSAValue, update: Operation) -> bool:
+    """Whether the test is that the term is strictly better than the best so far, which `update` keeps."""
+    if name[:3] not in ("max", "min") or dtype_of(best.type) == BOOL:
+        return False
+    # Any other update treats a NaN in a way of its own.
+    if update.operands[0] is not test if update.name == "arith.select" else name.endswith("numf"):
+        return False
+    kind, orders = name[3] if name.endswith("i") else "o", ("gt", "lt") if name[:3] == "max" else ("lt", "gt")
+    found = _predicate(test.owner), tuple(getattr(test.owner, "operands", ()))
+    return found in ((kind + orders[0], (term, best)), (kind + orders[1], (best, term)))
 
 
 def _step(op: Operation, accumulator: SSAValue) -> tuple[str, SSAValue] | None:
@@ -82,20 +121,18 @@ def _step(op: Operation, accumulator: SSAValue) -> tuple[str, SSAValue] | None:
 
 def _extreme(test: Any, choices: list[SSAValue], accumulator: SSAValue) -> str:
     """The op that a comparison and a select amount to, or nothing."""
-    if getattr(test, "name", "") not in ("arith.cmpf", "arith.cmpi") or set(test.operands) != set(choices):
-        return ""
-    floats = test.name == "arith.cmpf"
-    predicate = (FLOAT_PREDICATES if floats else INTEGER_PREDICATES)[attribute(test, "predicate")]
-    if predicate[1:] not in ("gt", "ge", "lt", "le"):
+    predicate = _predicate(test)
+    if predicate[1:] not in ("gt", "ge", "lt", "le") or set(test.operands) != set(choices):
         return ""
     end = "max" if (predicate[1] == "g") == (test.operands[0] is choices[0]) else "min"
-    if not floats:
+    if test.name == "arith.cmpi":
         return f"{end}{predicate[0]}i"
     skips_nan = choices[predicate[0] == "o"] is accumulator
     return f"{end}{'numf' if skips_nan else 'imumf'}"
 
 
-def folded(t: Translator, name: str, first: Node, terms: Node, axes: Sequence[int]) -> Node:
+def folded(t: Translator, name: str, first: Node, terms: Node, sizes: Shape, axes: Sequence[int]) -> Node:
+    """`terms` broadcasts to `sizes`, and `first` and the result to the other axes."""
     b, dtype = t.builder, terms.dtype
     if dtype == BOOL and name in _OF_BOOLS:
         combiner, plain = _OF_BOOLS[name], terms
@@ -106,8 +143,45 @@ def folded(t: Translator, name: str, first: Node, terms: Node, axes: Sequence[in
     neutral = np.asarray(identity(combiner, plain.dtype)).astype(plain.dtype)[()]
     if name.endswith("numf"):
         plain = t.apply("where", t.apply("isnan", plain), neutral, plain)
-    total = wrapped(t, b.reduce(plain, combiner, axes), dtype)
+    shape = plain.shape or (1,) * len(sizes)
+    if combiner == "prod":
+        shape = tuple(sizes[axis] if axis in axes else size for axis, size in enumerate(shape))
+    total = b.reduce(t.spread(plain, shape), combiner, axes)
+    if combiner == "sum" and (copies := math.prod(sizes[axis] // shape[axis] for axis in axes)) > 1:
+        wide = np.float64 if is_float(dtype) else np.int64
+        total = t.cast(t.apply("multiply", t.cast(total, wide), copies), plain.dtype)
+    total = wrapped(t, total, dtype)
     start = splat_of(first)
     if start is not None and start.astype(plain.dtype) == neutral and not name.startswith("sub"):
         return total
     return compute(t, f"arith.{name}", first, total)
+
+
+def winning(
+    t: Translator, name: str, firsts: Sequence[Node], terms: Node, labels: Node, sizes: Shape, axes: Sequence[int]
+) -> Node:
+    """The label of the first best term. `firsts` are the best and its label before any term."""
+    b, f, end = t.builder, t.apply, name[:3]
+    best, label = firsts
+    if name.endswith("i"):
+        best, terms = ((unsigned if name.endswith("ui") else signed)(t, x) for x in (best, terms))
+
+    def across(x: Node, combiner: str) -> Node:
+        return b.reduce(t.spread(x, sizes), combiner, axes)
+
+    def beside(x: Node) -> Node:
+        return b.reshape(x, [1 if axis in axes else size for axis, size in enumerate(sizes)])
+
+    along = [size if axis in axes else 1 for axis, size in enumerate(sizes)]
+    count = math.prod(along)
+    places = b.reshape(b.index([count], 0), along)
+    if is_float(terms.dtype):
+        ignored = f("isnan", terms)
+        if not name.endswith("numf"):
+            # Once the best is a NaN, nothing beats it.
+            ignored = f("greater_equal", places, beside(across(f("where", ignored, places, count), "min")))
+        terms = f("where", ignored, -np.inf if end == "max" else np.inf, terms)
+    extreme = across(terms, end)
+    first = across(f("where", f("equal", terms, beside(extreme)), places, count), "min")
+    chosen = across(f("where", f("equal", places, beside(first)), labels, 0), "sum")
+    return f("where", f("greater" if end == "max" else "less", extreme, best), chosen, label)

@@ -1,7 +1,8 @@
 """The loop nests that linalg's ops stand for.
 
 A region is evaluated at many points at once, each scalar standing for a tensor of them, and the passes fuse the
-resulting nodes back into one codelet. Only loops that must run in order become a loop on the tiles.
+resulting nodes back into one codelet. A value has length 1 along the loops that do not change it, so nothing is
+computed twice. Only loops that must run in order become a loop on the tiles.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from xdsl.ir.affine import AffineDimExpr, AffineMap
 from graphflow.apps.mlir import flow, memory
 from graphflow.apps.mlir.access import Access
 from graphflow.apps.mlir.errors import MlirError, Serial
-from graphflow.apps.mlir.folds import Fold, folded
+from graphflow.apps.mlir.folds import Fold, Winner, folded, winning
 from graphflow.apps.mlir.kinds import attribute, is_memref
 from graphflow.apps.mlir.translator import Translator
 from graphflow.apps.mlir.values import Value, partwise, row_major
@@ -35,7 +36,7 @@ def run_nest(
     outs: Sequence[Value],
     maps: Sequence[AffineMap],
     body: Body,
-    folds: Sequence[Fold | None] | None = None,
+    folds: Sequence[Fold | Winner | None] | None = None,
 ) -> list[Value]:
     """The results of an op whose last operands are `outs`."""
     return delivered(t, op, outs, nest_results(t, op, ins, outs, maps, body, folds))
@@ -48,7 +49,7 @@ def nest_results(
     outs: Sequence[Value],
     maps: Sequence[AffineMap],
     body: Body,
-    folds: Sequence[Fold | None] | None = None,
+    folds: Sequence[Fold | Winner | None] | None = None,
 ) -> list[Value]:
     """The outputs' new values. `folds` has, for each that accumulates in a known way, how it does."""
     operands = [memory.contents(t, x) for x in (*ins, *outs)]
@@ -104,7 +105,7 @@ class _Nest:
         pairs = [(x, Access(each.results, sizes, x.shape)) for x, each in zip(operands, maps, strict=True)]
         self.ins, self.outs = pairs[:inputs], pairs[inputs:]
 
-    def results(self, folds: Sequence[Fold | None]) -> list[Value]:
+    def results(self, folds: Sequence[Fold | Winner | None]) -> list[Value]:
         every = range(len(self.sizes))
         with contextlib.suppress(Serial):
             if all(access.is_one_to_one(every) for _, access in self.outs):
@@ -113,31 +114,42 @@ class _Nest:
             quick = [self._fold(fold, *out) if fold else None for fold, out in zip(folds, self.outs, strict=True)]
             if all(result is not None for result in quick):
                 return quick
-            # If nothing uses the other outputs, as with the index beside a maximum, the passes drop this loop.
+            # If nothing uses the other outputs, the passes drop this loop.
             slow = self._in_order(self._independent_loops())
             return [late if early is None else early for early, late in zip(quick, slow, strict=True)]
         return self._in_order([])
 
     def _at_once(self, body: Callable[[list[Value]], Any]) -> Any:
         t, every = self.t, range(len(self.sizes))
-        elements = [access.read(t, x, every) if x.shape else x for x, access in self.ins + self.outs]
-        with t.changed(lanes=self.sizes, loop_index=lambda loop: t.builder.index(self.sizes, loop)):
+        elements = [access.read_once(t, x, every) for x, access in self.ins + self.outs]
+
+        def index(loop: int) -> Node:
+            return t.builder.index([size if k == loop else 1 for k, size in enumerate(self.sizes)], loop)
+
+        with t.changed(lanes=self.sizes, loop_index=index):
             return body(elements)
 
-    def _fold(self, fold: Fold, x: Value, access: Access) -> Value | None:
+    def _fold(self, fold: Fold | Winner, x: Value, access: Access) -> Value | None:
         t, kept = self.t, access.loops
         if not access.is_one_to_one(kept):
             return None
         reduced = [loop for loop, size in enumerate(self.sizes) if size > 1 and loop not in kept]
         kept = [loop for loop in range(len(self.sizes)) if loop not in reduced]
-        terms = t.spread(self._at_once(fold.term), self.sizes)
-        total = partwise(lambda first, each: folded(t, fold.name, first, each, reduced), access.read(t, x, kept), terms)
+        first = access.read_once(t, x, kept)
+        if isinstance(fold, Fold):
+            total = partwise(folded, t, fold.name, first, self._at_once(fold.term), self.sizes, reduced)
+        else:
+            best, other = self.outs[fold.rival]
+            if other.exprs != access.exprs:
+                return None
+            firsts, terms = [other.read_once(t, best, kept), first], self._at_once(fold.fold.term)
+            total = winning(t, fold.fold.name, firsts, terms, self._at_once(fold.label), self.sizes, reduced)
         return access.write(t, x, total, kept)
 
     def _independent_loops(self) -> list[int]:
-        """Loops along which no output has an element twice. The longest are tried first."""
+        """Loops along which no output has an element twice. Inner ones come first, which keeps the order."""
         chosen: list[int] = []
-        for loop in sorted(range(len(self.sizes)), key=lambda loop: -self.sizes[loop]):
+        for loop in reversed(range(len(self.sizes))):
             if self.sizes[loop] > 1 and all(access.is_one_to_one([*chosen, loop]) for _, access in self.outs):
                 chosen.append(loop)
         return sorted(chosen)

@@ -13,11 +13,15 @@ ADDRESS = "0xcafe"
 
 def _words(values: np.ndarray) -> list[str]:
     """As C++ prints numbers by default."""
+    # Test programs print millions of elements that have few different values.
+    bits, places = np.unique(values.ravel().view(f"u{values.itemsize}"), return_inverse=True)
     if values.dtype.kind in "iub":
-        return [str(int(x)) for x in values.ravel().tolist()]
-    with np.errstate(invalid="ignore"):
-        numbers = values.astype(np.float64).ravel().tolist()
-    return ["-nan" if x != x and math.copysign(1, x) < 0 else f"{x:g}" for x in numbers]
+        words = [str(int(x)) for x in bits.view(values.dtype).tolist()]
+    else:
+        with np.errstate(invalid="ignore"):
+            numbers = bits.view(values.dtype).astype(np.float64).tolist()
+        words = ["-nan" if x != x and math.copysign(1, x) < 0 else f"{x:g}" for x in numbers]
+    return np.array(words, object)[places].tolist()  # type: ignore[no-any-return]
 
 
 def _groups(words: list[str], size: int) -> list[list[str]]:

@@ -87,14 +87,9 @@ class Program:
         found = entries.find_entry(module, entry)
         function, self._arguments, self.outputs = entries.translate(module, found, inputs, input_names)
         self.entry: str = attribute(found, "sym_name")
-        self.function = passes.optimise(function, skip, show)
-
-    @property
-    def prints(self) -> bool:
-        def within(function: Function) -> bool:
-            return any(isinstance(node, Emit) or any(map(within, node.regions)) for node in function.nodes)
-
-        return within(self.function)
+        self.prints = _prints(function)
+        # What a program prints is compared digit by digit, and the fused softmax multiplies where the program divides.
+        self.function = passes.optimise(function, [*skip, *["recognise_softmaxes"] * self.prints], show)
 
     def build(self, graph: gf.Graph) -> Job:
         """Adds it to a graph. The job's notes are a `lowering.Lowered`."""
@@ -126,6 +121,10 @@ class Program:
         for stream, spell in job.notes.streams.items():
             engine.connect_stream(stream, lambda values, spell=spell: write(spell(values)))
         return Ready(engine, job.notes.inputs, job.notes.outputs)
+
+
+def _prints(function: Function) -> bool:
+    return any(isinstance(node, Emit) or any(map(_prints, node.regions)) for node in function.nodes)
 
 
 def _joined(parts: list[np.ndarray], dtype: np.dtype) -> np.ndarray:

@@ -67,7 +67,7 @@ class Translator:
         self.globals: dict[Operation, Value] = {}
         #: The buffers that each loop was last found to write.
         self.written: dict[Operation, list[Buffer]] = {}
-        #: While a region is evaluated at all the points of this shape at once, a scalar is 0-d or has this shape.
+        #: While a region is evaluated at all the points of this shape at once, a scalar is 0-d or broadcasts to it.
         self.lanes: Shape = ()
         #: The points that the branch in hand applies to.
         self.mask: Node | None = None
@@ -157,14 +157,16 @@ class Translator:
         if len(values) != len(types):
             raise MlirError(f"{what} {len(types)} values, but there are {len(values)}.")
         for value, kind in zip(values, types, strict=True):
-            shaped = kinds.fits(value.shape, kind) or (value.shape == self.lanes and not kinds.is_shaped(kind))
+            shaped = kinds.fits(value.shape, kind) or (
+                len(value.shape) == len(self.lanes) and not kinds.is_shaped(kind)
+            )
             if (
                 not shaped
                 or value.dtype != kinds.dtype_of(kind)
                 or kinds.is_complex(kind) != isinstance(value, Complex)
             ):
                 raise MlirError(f"{what} {kind}, but the value is {value.dtype} of shape {value.shape}.")
-            if math.prod(value.shape) > MOST_ELEMENTS or len(value.shape) > MOST_AXES:
+            if kinds.is_shaped(kind) and (math.prod(value.shape) > MOST_ELEMENTS or len(value.shape) > MOST_AXES):
                 raise MlirError(f"The shape {value.shape} is over the limit of 2^36 elements and {MOST_AXES} axes.")
 
     def symbol(self, op: Operation, name: str) -> Operation:

@@ -83,7 +83,8 @@ def _select(parser: Parser, op: Parts) -> None:
 
 @spelled(
     *(f"arith.{name}" for name in ("index_cast", "index_castui", "extf", "truncf", "trunci", "extui", "uitofp")),
-    *("index.casts", "index.castu", "memref.cast", "memref.memory_space_cast"),
+    *(f"arith.{name}" for name in ("extsi", "sitofp", "fptosi", "fptoui", "bitcast")),
+    *("tensor.bitcast", "index.casts", "index.castu", "memref.cast", "memref.memory_space_cast"),
 )
 def _conversion(parser: Parser, op: Parts) -> None:
     names, kind = _operands(parser, op)
