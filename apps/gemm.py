@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,14 @@ def random_gemm(
             f"not {m * k + k * n + m * n:,}."
         )
     shapes = (m, k), (k, n)
+    checks = verify and settings.ranks.rank == 0
     drawn: list[NDArray[Any]] = []
 
-    def draw(shape: tuple[int, int], dtype: np.dtype) -> NDArray[Any]:
+    def draw(seed: int, shape: tuple[int, int], dtype: np.dtype) -> NDArray[Any]:
         # Drawn only once the job is known to fit.
-        drawn.append(np.random.default_rng(len(drawn)).standard_normal(shape, np.float32).astype(dtype))
-        return drawn[-1]
+        matrix = np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype, copy=False)
+        drawn.extend([matrix] * checks)
+        return matrix
 
     def build(graph: gf.Graph) -> Job:
         program = gf.Sequence()
@@ -67,13 +70,15 @@ def random_gemm(
             plan = host.plan_matmul(graph.target, dtype, *shapes)
             operands = host.add_matmul_inputs(graph, dtype, *shapes, "C")
             c = host.matmul(graph, program, operands[0], operands[1], name="C")
-        inputs = {x: lambda x=x: draw(x.shape, x.dtype) for x in operands}
+        inputs = {x: partial(draw, seed, x.shape, x.dtype) for seed, x in enumerate(operands)}
         facts = {"m": m, "k": k, "n": n, "dtype": c.dtype.name, "plan": str(plan)}
-        return Job({"main": program}, inputs, {"c": c}, plan, facts=facts)
+        return Job({"main": program}, inputs, {"c": c} if verify else {}, plan, facts=facts)
 
     try:
         with run_job(build, settings) as done:
-            mismatch = _mismatch(drawn[0], drawn[1], done.outputs["c"]) if verify else None
+            mismatch = settings.ranks.from_first(
+                lambda: _mismatch(drawn[0], drawn[1], done.outputs["c"]) if verify else None
+            )
     except gf.TileMemoryError as error:
         raise gf.TileMemoryError(f"{error} Or use --stream.", error.profile) from None
     return GemmResult(done.job.notes, done.profile, done.seconds, done.engine.threads, mismatch)

@@ -29,6 +29,12 @@ class Settings:
     profile: str | None = None
     #: Stops before anything is allocated or run, by raising `Estimated`.
     estimate: bool = False
+    #: An mpi4py communicator, every rank of which must call the application alike.
+    comm: Any = None
+
+    @property
+    def ranks(self) -> gf.Ranks:
+        return gf.Ranks.of(self.comm)
 
 
 class Estimated(Exception):
@@ -94,13 +100,13 @@ def start_job(
     try:
         with stage("compile"):
             if settings.estimate:
-                profile = gf.estimate(graph, job.programs, runs=job.runs)
+                profile = gf.estimate(graph, job.programs, runs=job.runs, comm=settings.comm)
             else:
-                engine = gf.Engine(graph, job.programs, settings.mode, settings.threads)
+                engine = gf.Engine(graph, job.programs, settings.mode, settings.threads, comm=settings.comm)
     except gf.TileMemoryError as error:
         save_profile(error.profile, settings)
         settings.progress("size the target", None)
-        chips, remedy = _remedy(build, error.profile)
+        chips, remedy = _remedy(build, error.profile, settings.comm)
         if add_chips and chips:
             return start_job(build, replace(settings, target=replace(settings.target, chips=chips)), stage)
         facts = str(error).rpartition("\n")[0]
@@ -136,12 +142,12 @@ def run_job(build: Callable[[gf.Graph], Job], settings: Settings) -> Iterator[Ou
 
 
 def save_profile(profile: gf.Profile, settings: Settings) -> None:
-    if settings.profile is not None:
+    if settings.profile is not None and settings.ranks.rank == 0:
         settings.progress("write the profile", None)
         profile.save(settings.profile)
 
 
-def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> tuple[int | None, str]:
+def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile, comm: Any) -> tuple[int | None, str]:
     """How many chips would hold the job, and that as advice. The number is checked by building it for them."""
     target = profile.target
     room = target.bytes_per_tile - target.reserved_bytes
@@ -154,7 +160,7 @@ def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile) -> tuple[int 
     def fullest(chips: int) -> int:
         graph = gf.Graph(replace(target, chips=chips))
         try:
-            return int(gf.estimate(graph, build(graph).programs).memory_per_tile.max())
+            return int(gf.estimate(graph, build(graph).programs, comm=comm).memory_per_tile.max())
         except gf.TileMemoryError as error:
             return int(error.profile.memory_per_tile.max())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +16,7 @@ from graphflow import host
 from graphflow.apps.files import InputError, cast_values
 from graphflow.apps.running import Job, Outcome, Settings, run_job
 from graphflow.apps.verification import first_mismatch
+from graphflow.host.sparse.sources import is_row_source
 
 #: Power iteration has settled when the residual ‖A·x − λx‖ is below this fraction of ‖A·x‖.
 SETTLED_BELOW = 1e-4
@@ -54,41 +55,68 @@ def repeated_spmv(
     verify: bool = False,
     settings: Settings | None = None,
 ) -> SpmvResult:
-    """Replaces x by A·x, `rounds` times, from `vector` or all ones. `normalize` scales x to unit length each round."""
+    """Replaces x by A·x, `rounds` times, from `vector` or all ones. `normalize` scales x to unit length each round.
+
+    `matrix` is anything that `host.SparseMatrix` takes, or complex. Unless it is a row source, only rank 0's is used.
+    """
     settings = settings or Settings()
-    matrix = scipy.sparse.csr_array(matrix)
-    height, width = matrix.shape
+    given = None if vector is None else cast_values(np.asarray(vector), dtype, "the vector")
+    matrix, ((height, width), is_complex, is_finite) = _prepared(
+        matrix, dtype, given is not None and np.iscomplexobj(given), settings.ranks
+    )
     if height != width and (rounds > 1 or normalize):
         wanted = "--normalize" if normalize else f"{rounds:,} rounds"
         raise InputError(
             f"The matrix is {height:,} × {width:,}. Only a square one can take {wanted}; this takes one round."
         )
-    start = np.ones(width, dtype) if vector is None else cast_values(np.asarray(vector), dtype, "the vector")
+    start = np.ones(width, dtype) if given is None else given
     if start.shape != (width,):
         raise InputError(
             f"The vector has {start.size:,} values, and the matrix has {width:,} columns. They must agree."
         )
-    matrix = scipy.sparse.csr_array(
-        (cast_values(matrix.data, dtype, "the matrix"), matrix.indices, matrix.indptr), matrix.shape
-    )
-    is_complex = np.iscomplexobj(matrix.data) or np.iscomplexobj(start)
     if is_complex:
-        matrix, start = _as_real(matrix), np.column_stack([start.real, start.imag]).ravel()
+        start = np.column_stack([start.real, start.imag]).ravel()
 
-    build = partial(_power_iteration, is_complex=is_complex) if normalize else _products
-    with run_job(
-        lambda g: build(g, host.SparseMatrix(g, matrix, partition, dtype, "A"), start, rounds, reducer), settings
-    ) as done:
+    def build(graph: gf.Graph) -> Job:
+        a = host.SparseMatrix(graph, matrix, partition, dtype, "A", comm=settings.comm)
+        program = partial(_power_iteration, is_complex=is_complex) if normalize else _products
+        return program(graph, a, start, rounds, reducer)
+
+    with run_job(build, settings) as done:
         result = done.outputs["result"]
         mismatch = _verify(done, matrix, start, rounds, normalize, settings) if verify else None
-    overflowed = not np.isfinite(result).all() and bool(np.isfinite(start).all() and np.isfinite(matrix.data).all())
+    overflowed = not np.isfinite(result).all() and is_finite and bool(np.isfinite(start).all())
     eigenvalue, residual = _rayleigh(done.outputs) if "x·y" in done.outputs else (None, None)
     result = result.view(np.result_type(dtype, np.complex64)) if is_complex else result
-    partition, _ = done.job.notes
+    chosen, _ = done.job.notes
     threads = done.engine.threads
-    return SpmvResult(
-        result, partition, done.profile, done.seconds, threads, overflowed, eigenvalue, residual, mismatch
-    )
+    return SpmvResult(result, chosen, done.profile, done.seconds, threads, overflowed, eigenvalue, residual, mismatch)
+
+
+class _Traits(NamedTuple):
+    shape: tuple[int, int]
+    is_complex: bool
+    is_finite: bool
+
+
+def _prepared(matrix: Any, dtype: DTypeLike, complex_vector: bool, ranks: gf.Ranks) -> tuple[Any, _Traits]:
+    """A real matrix, on rank 0 alone unless it is a row source, and what every rank must know of the one given."""
+    if is_row_source(matrix) and not complex_vector:
+        return matrix, _Traits(matrix.shape, False, True)
+    real = traits = None
+    with ranks.together():
+        if ranks.rank == 0:
+            csr = _whole(matrix)
+            real = scipy.sparse.csr_array(
+                (cast_values(csr.data, dtype, "the matrix"), csr.indices, csr.indptr), csr.shape
+            )
+            traits = _Traits(csr.shape, complex_vector or np.iscomplexobj(csr.data), bool(np.isfinite(csr.data).all()))
+            real = _as_real(real) if traits.is_complex else real
+    return real, cast(_Traits, ranks.from_first(lambda: traits))
+
+
+def _whole(matrix: Any) -> Any:
+    return scipy.sparse.csr_array(matrix.rows(0, matrix.shape[0]) if is_row_source(matrix) else matrix)
 
 
 def _as_real(matrix: Any) -> Any:
@@ -158,15 +186,15 @@ def _verify(
     _, single_rounds = done.job.notes
     (x,) = done.job.inputs
     done.engine.write(x, start)
-    exact = matrix.astype(np.float64)
-    check = partial(first_mismatch, exact, abs(exact), normalize=normalize)
+    exact = None if settings.ranks.rank else _whole(matrix).astype(np.float64)
+    check = partial(first_mismatch, exact, exact if exact is None else abs(exact), normalize=normalize)
     before = start
     for number in range(rounds):
         settings.progress("verify", number / rounds)
         program, result = single_rounds[number % len(single_rounds)]
         done.engine.run(program)
         after = done.engine.read(result)
-        if mismatch := check(before, after):
+        if mismatch := settings.ranks.from_first(partial(check, before, after)):
             return f"in round {number + 1:,}, {mismatch}"
         before = after
     if not np.array_equal(before, done.outputs["result"], equal_nan=True):

@@ -23,6 +23,7 @@ from graphflow.errors import (
     MappingError,
     ProfileError,
     RaceError,
+    RankError,
     TileMemoryError,
 )
 from graphflow.graph.graph import Graph
@@ -44,6 +45,8 @@ from graphflow.graph.streams import InputStream, OutputStream, RemoteBuffer
 from graphflow.graph.tensor import Footprint, Tensor, concat, jagged, shared
 from graphflow.graph.vertices import ComputeSet
 from graphflow.output import check_output, open_output
+from graphflow.ranks import Ranks
+from graphflow.ranks import guard_exit as _guard_exit
 from graphflow.report.profile import Profile
 from graphflow.report.records import (
     Allocation,
@@ -93,6 +96,8 @@ __all__ = [
     "Program",
     "ProgramNode",
     "RaceError",
+    "RankError",
+    "Ranks",
     "RemoteBuffer",
     "Repeat",
     "RepeatWhileFalse",
@@ -123,6 +128,9 @@ def __getattr__(name: str) -> ModuleType:
         return importlib.import_module(f"graphflow.{name}")
     raise AttributeError(f"module 'graphflow' has no attribute {name!r}")
 
+
+if Ranks.launched() > 1:
+    _guard_exit()
 
 if _level := logging.getLevelNamesMapping().get(os.environ.get("GRAPHFLOW_LOG", "").upper()):
     _handler = logging.StreamHandler()

@@ -12,6 +12,7 @@ from graphflow.graph.programs import Program
 from graphflow.model.cycles import step_costs
 from graphflow.model.memory import tile_memory
 from graphflow.model.projection import ASSUMED_CYCLES, project
+from graphflow.ranks import Ranks
 from graphflow.report.building import ProfileBuilder, Usage
 from graphflow.report.profile import Profile
 from graphflow.report.text import out_of_memory
@@ -19,17 +20,21 @@ from graphflow.report.text import out_of_memory
 Programs = Program | Mapping[str, Program]
 
 
-def estimate(graph: Graph, program: Programs, *, runs: Mapping[str, int] | None = None) -> Profile:
+def estimate(graph: Graph, program: Programs, *, runs: Mapping[str, int] | None = None, comm: object = None) -> Profile:
     """The profile of one run of `program` (of each, if there are several), without allocating or running anything.
 
     `runs` says instead how often each named program runs. Where the course of a run depends on data, the profile's
-    `assumptions` say what was assumed.
+    `assumptions` say what was assumed. With an MPI `comm` it is collective, and each rank asks only for its own
+    tiles' footprints.
     """
-    return Costing(graph, program, runs).estimate()
+    with Ranks.of(comm).together():
+        return Costing(graph, program, runs, comm).estimate()
 
 
 class Costing:
-    def __init__(self, graph: Graph, program: Programs, runs: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, program: Programs, runs: Mapping[str, int] | None = None, comm: object = None
+    ) -> None:
         if not isinstance(graph, Graph):
             raise GraphError(f"The first argument must be a Graph, not {graph!r}.")
         programs = dict(program) if isinstance(program, Mapping) else {"main": program}
@@ -43,7 +48,7 @@ class Costing:
         ):
             raise GraphError(f"runs takes a count for some of the programs {list(programs)}, not {runs!r}.")
         self._runs = {name: int(runs.get(name, 0)) for name in programs}
-        self.schedule = compile_schedule(graph._contents, programs)
+        self.schedule = compile_schedule(graph._contents, programs, comm)
         self.costs = step_costs(self.schedule)
         memory = tile_memory(self.schedule)
         self._builder = ProfileBuilder(self.schedule, self.costs, memory)

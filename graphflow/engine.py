@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,25 +23,18 @@ from graphflow.graph.tensor import Tensor, view_of
 from graphflow.graph.views import Views
 from graphflow.metering import Meter
 from graphflow.model.projection import project
-from graphflow.model.vertices import MULTI_VERTEX_CYCLES
-from graphflow.regions.arrays import Array, ints
+from graphflow.ranks import Ranks
+from graphflow.regions.arrays import Array
 from graphflow.report.profile import Profile
 from graphflow.report.recording import Recorder
 from graphflow.report.records import HostTime
 
 if TYPE_CHECKING:
-    from graphflow.runtime.channels import HostChannel
-    from graphflow.runtime.executor import Executor, Prices
-    from graphflow.runtime.storage import Storage
+    from graphflow.runtime.executor import Executor
+    from graphflow.starting import Runtime
 
 Mode = Literal["fast", "checked", "python"]
 _PROGRESS_SECONDS = 0.04
-
-
-class _Runtime(NamedTuple):
-    storage: Storage
-    channels: dict[str, HostChannel]
-    executor: Executor
 
 
 class Engine:
@@ -50,6 +43,9 @@ class Engine:
     `mode` is "fast"; "checked", which gives the same bits and reports faults in codelets; or "python", which runs them
     uncompiled. `check_finite` makes checked mode stop at the first NaN or infinity written. `threads` is at most the
     number of usable cores, which is the default; it never changes a result.
+
+    With an mpi4py `comm`, each rank holds a block of the tiles. Every rank must then make the engine, `run` it and
+    `read` from it alike; docs/mpi.md has the rules.
     """
 
     def __init__(
@@ -60,6 +56,7 @@ class Engine:
         threads: int | None = None,
         *,
         check_finite: bool = False,
+        comm: Any = None,
     ) -> None:
         if mode not in ("fast", "checked", "python"):
             raise GraphError(f"An engine's mode is 'fast', 'checked' or 'python', not {mode!r}.")
@@ -67,18 +64,23 @@ class Engine:
             raise GraphError("check_finite=True needs mode='checked'.")
         if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
             raise GraphError(f"threads must be a positive integer, or None for every core, not {threads!r}.")
-        started, recorder = time.perf_counter(), Recorder.from_environment()
-        try:
-            self._costing = Costing(graph, program)
-        except TileMemoryError as error:
-            if recorder:
-                recorder.save(error.profile)
-            raise
-        self._owner = graph._contents.owner
+        started, self._ranks = time.perf_counter(), Ranks.of(comm)
+        with self._ranks.together():
+            recorder = None if self._ranks.rank else Recorder.from_environment()
+            try:
+                self._costing = Costing(graph, program, comm=comm)
+            except TileMemoryError as error:
+                if recorder:
+                    recorder.save(error.profile)
+                raise
+            # Imported here because it brings in numba, which building a graph and estimating it do not need.
+            from graphflow.starting import start
+
+            runtime = start(graph._contents, self._costing, mode, threads, check_finite)
+        self._runtime: Runtime | None = runtime
+        self._owner, self._threads = graph._contents.owner, runtime.threads
         self._lock, self._process, self._running = threading.RLock(), os.getpid(), False
         self._streams: dict[str, list[Channel]] = {}
-        runtime = self._start(graph, mode, threads, check_finite)
-        self._runtime: _Runtime | None = runtime
         host_time = HostTime(time.perf_counter() - started, 0.0, self._threads, mode)
         self._meter = Meter(self._costing, runtime.executor, host_time)
         self._record = recorder.save_at_end(self, self._meter.profile) if recorder else lambda: None
@@ -108,11 +110,11 @@ class Engine:
         with self._locked():
             runtime = self._opened()
             self._refuse_in_run("run")
-            for stream in self._streams_of(name):
+            for stream in () if self._ranks.rank else self._streams_of(name):
                 if runtime.channels[stream.name].rows is None:
-                    raise GraphError(
-                        f"{stream} is not connected. Call engine.connect_stream({stream.name!r}, ...) first."
-                    )
+                    advice = f"Call engine.connect_stream({stream.name!r}, ...) first."
+                    self._ranks.fail(GraphError(f"{stream} is not connected. {advice}"))
+            self._ranks.meet(f"run({name!r})")
             on_pause = self._reporter(name, runtime.executor, progress) if progress else lambda: None
             try:
                 self._running = True
@@ -123,19 +125,31 @@ class Engine:
     def write(self, t: Tensor | RemoteBuffer | RemoteRow, array: ArrayLike) -> None:
         """Sets a tensor or remote buffer. The values are broadcast, and cast within their kind."""
         with self._open() as runtime:
+            self._refuse_in_shared_run("write")
             if isinstance(t, RemoteBuffer | RemoteRow):
-                rows = self._remote(t, runtime)
-                rows[...] = fitted(array, rows.dtype, rows.shape, str(t if isinstance(t, RemoteBuffer) else t.buffer))
+                if (rows := self._remote(t, runtime)) is not None:
+                    rows[...] = fitted(
+                        array, rows.dtype, rows.shape, str(t if isinstance(t, RemoteBuffer) else t.buffer)
+                    )
             else:
                 view = self._accessible(t, writing=True)
                 runtime.storage.write(view, fitted(array, view.dtype, view.shape, repr(t)))
 
-    def read(self, t: Tensor | RemoteBuffer | RemoteRow) -> Array:
-        """A copy of the values of a tensor or remote buffer."""
+    def read(self, t: Tensor | RemoteBuffer | RemoteRow, *, root: int | None = None) -> Array:
+        """A copy of the values of a tensor or remote buffer.
+
+        Every MPI rank gets them; or with `root`, only that one, and the others an array with no elements.
+        """
         with self._open() as runtime:
-            if isinstance(t, RemoteBuffer | RemoteRow):
-                return self._remote(t, runtime).copy()
-            return runtime.storage.read(self._accessible(t, writing=False))
+            self._refuse_in_shared_run("read")
+            if root is not None and root not in range(self._ranks.size):
+                raise GraphError(f"root must be one of the {self._ranks.size} ranks, not {root!r}.")
+            if not isinstance(t, RemoteBuffer | RemoteRow):
+                return runtime.storage.read(self._accessible(t, writing=False), root)
+            rows = self._remote(t, runtime)
+            parts = [None if rows is None or root not in (None, rank) else rows for rank in range(self._ranks.size)]
+            first = self._ranks.all_to_all(parts, "read of a remote buffer")[0]
+            return np.empty(0, (t.buffer if isinstance(t, RemoteRow) else t).dtype) if first is None else first.copy()
 
     def connect_stream(self, name: str | Channel, peer: ArrayLike | Callable[..., Any], /) -> None:
         """Connects a stream to an array or a function.
@@ -153,7 +167,8 @@ class Engine:
                 raise GraphError(
                     f"There is no stream {key!r}. The streams are: {', '.join(map(repr, streams)) or 'none'}."
                 )
-            streams[key].connect(peer)
+            if not self._ranks.rank:
+                streams[key].connect(peer)
 
     def profile(self) -> Profile:
         """The modelled cost of everything run so far. It is still there after `close`."""
@@ -175,42 +190,6 @@ class Engine:
                 self._runtime = None
                 self._record()
 
-    def _start(self, graph: Graph, mode: Mode, threads: int | None, check_finite: bool) -> _Runtime:
-        # Imported here because they bring in numba, which building a graph and estimating it do not need.
-        from graphflow.runtime.channels import HostChannel
-        from graphflow.runtime.checked.stepper import CheckedStepper
-        from graphflow.runtime.executor import Executor
-        from graphflow.runtime.stepping import Stepper
-        from graphflow.runtime.storage import Storage
-        from graphflow.runtime.team import usable_cores
-
-        schedule = self._costing.schedule
-        storage = Storage(schedule)
-        for view, values in graph._contents.initial_values:
-            storage.write(view, values)
-        channels = {name: HostChannel(channel) for name, channel in graph._contents.channels.items()}
-        stepper: Stepper | None = None
-        if mode == "checked":
-            stepper = CheckedStepper(schedule, storage.address, check_finite)
-        elif mode == "python":
-            stepper = Stepper(schedule, storage.address)
-        self._threads = 1 if stepper else min(int(threads or usable_cores()), usable_cores())
-        return _Runtime(
-            storage, channels, Executor(schedule, storage, channels, self._prices(), self._threads, stepper)
-        )
-
-    def _prices(self) -> Prices:
-        from graphflow.runtime.executor import Prices
-        from graphflow.runtime.tally import FixedCycles
-
-        costs, launch = self._costing.costs, self._costing.schedule.target.launch_cycles
-        vertices = {
-            step: FixedCycles(*cost.vertices, MULTI_VERTEX_CYCLES, cost.compute - launch)
-            for step, cost in enumerate(costs)
-            if cost.vertices
-        }
-        return Prices(ints([(cost.on_tiles, cost.host_in, cost.host_out) for cost in costs]).reshape(-1, 3), vertices)
-
     def _locked(self) -> threading.RLock:
         if self._process != os.getpid():
             # The thread that may have held the lock did not survive the fork.
@@ -218,11 +197,11 @@ class Engine:
         return self._lock
 
     @contextmanager
-    def _open(self) -> Iterator[_Runtime]:
+    def _open(self) -> Iterator[Runtime]:
         with self._locked():
             yield self._opened()
 
-    def _opened(self) -> _Runtime:
+    def _opened(self) -> Runtime:
         if self._runtime is None:
             raise GraphError("This engine is closed. Read its results inside the `with` block, or before close().")
         return self._runtime
@@ -230,6 +209,10 @@ class Engine:
     def _refuse_in_run(self, method: str) -> None:
         if self._running:
             raise GraphError(f"engine.{method} cannot be called from a callback of the same engine's run.")
+
+    def _refuse_in_shared_run(self, method: str) -> None:
+        if self._ranks.size > 1:
+            self._refuse_in_run(method)
 
     def _streams_of(self, name: str) -> list[Channel]:
         if name not in self._streams:
@@ -268,11 +251,12 @@ class Engine:
                 raise GraphError(f"{variable} {fault}.")
         return view
 
-    def _remote(self, t: RemoteBuffer | RemoteRow, runtime: _Runtime) -> Array:
+    def _remote(self, t: RemoteBuffer | RemoteRow, runtime: Runtime) -> Array | None:
+        """None on any rank but the first, which holds the remote buffers."""
         buffer, row = (t, ...) if isinstance(t, RemoteBuffer) else (t.buffer, t.row)
         host = runtime.channels.get(buffer.name)
-        if host is None or host.channel is not buffer or host.rows is None:
+        if host is None or host.channel is not buffer:
             raise GraphError(f"{buffer} was not in the graph when this engine was made.")
         if isinstance(row, Tensor):
             raise GraphError(f"The host takes a row of {buffer} by an integer, not by a tensor.")
-        return host.rows if row is ... else host.rows[row, ...]
+        return host.rows if row is ... or host.rows is None else host.rows[row, ...]

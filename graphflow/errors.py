@@ -47,5 +47,9 @@ class ProfileError(GraphflowError):
     """A profile cannot be saved or loaded as asked, or has no such step or tile."""
 
 
+class RankError(GraphflowError):
+    """MPI ranks built different graphs or made different calls, or one of them raised an error of its own."""
+
+
 class Aborted(GraphflowError):
     """The program reached an `Abort`."""

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from graphflow.apps.cli import terminal
-from graphflow.apps.cli.options import POSITIVE, choice, running, target_options
+from graphflow.apps.cli.options import POSITIVE, choice, mpi_option, running, target_options
 
 
 def _block(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -28,6 +28,7 @@ def _block(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--block", metavar="BM,BN,BK", callback=_block, help="With --stream: the block size.  [default: chosen]")
 @click.option("--no-overlap", is_flag=True, help="With --stream: do not fetch while multiplying.")
 @click.option("--verify", is_flag=True, help="Check the product against NumPy.")
+@mpi_option
 @target_options
 def gemm(
     m: int,

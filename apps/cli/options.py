@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import click
 
 import graphflow as gf
-from graphflow.apps.cli.terminal import print_estimate, progress_bar, sizes
+from graphflow.apps.cli.terminal import MPI_FLAG, print_estimate, progress_bar, ranks, sizes
 from graphflow.apps.running import Estimated, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,7 +36,7 @@ def _profile_file(context: click.Context, option: click.Parameter, name: str | N
 
         if PurePath(name).suffix.lower() not in gf.Profile.SUFFIXES:
             raise click.BadParameter("the file's name must end in .json, .html or .txt.")
-        check_writable(name)
+        ranks().from_first(lambda: check_writable(name))
     return name
 
 
@@ -45,6 +45,9 @@ profile_option = click.option(
 )
 estimate_option = click.option(
     "--estimate", is_flag=True, help="Work out the profile without allocating or running anything."
+)
+mpi_option = click.option(
+    MPI_FLAG, is_flag=True, expose_value=False, help="Share the tiles between the ranks that mpiexec or srun started."
 )
 
 
@@ -70,7 +73,7 @@ def target_options(command: F) -> F:
 def matrix_options(command: F) -> F:
     """Adds `source` and `output` to the target's options. `loaded` takes them."""
     output = click.option("--output", metavar="FILE", help="Write the result: .npy, or otherwise text.")
-    return click.argument("source", metavar="MATRIX")(output(target_options(command)))
+    return click.argument("source", metavar="MATRIX")(output(mpi_option(target_options(command))))
 
 
 @contextmanager
@@ -83,7 +86,10 @@ def running(
     profile: str | None = None,
     estimate: bool = False,
 ) -> Iterator[Settings]:
-    """The settings that the options ask for. Progress is shown inside the `with` block, and an estimate ends there."""
+    """The settings that the options ask for. Progress is shown inside the `with` block, and an estimate ends there.
+
+    So does every MPI rank but the first, which alone reports and writes files.
+    """
     given = click.get_current_context().params
     if estimate and (needless := [name for name in _NEED_A_RUN if given.get(name)]):
         raise click.UsageError(f"--estimate runs nothing, so it cannot be used with --{needless[0]}.")
@@ -93,9 +99,11 @@ def running(
     machine = getattr(gf.Target, target)(**{name: value for name, value in overrides.items() if value is not None})
     try:
         with progress_bar() as progress:
-            yield Settings(machine, threads, progress=progress, profile=profile, estimate=estimate)
+            yield Settings(machine, threads, progress=progress, profile=profile, estimate=estimate, comm=ranks())
     except Estimated as estimated:
         print_estimate(estimated, given.get("as_json", True))
+        click.get_current_context().exit()
+    if ranks().rank:
         click.get_current_context().exit()
 
 
@@ -106,19 +114,27 @@ class Loaded(NamedTuple):
 
 
 @contextmanager
-def loaded(source: str, output: str | None = None, **machine: Any) -> Iterator[Loaded]:
-    """`running`, with the matrix read. The options are checked first, before any long work."""
+def loaded(source: str, output: str | None = None, *, by_rows: bool = False, **machine: Any) -> Iterator[Loaded]:
+    """`running`, with the matrix read by rank 0. The options are checked first, before any long work.
+
+    With `by_rows`, a generated matrix stays a row source, and the other ranks get None for a file's.
+    """
     from graphflow.apps.files import check_writable, read_matrix
+    from graphflow.apps.files.reading import generator_named
 
     if output is not None:
-        check_writable(output)
+        ranks().from_first(lambda: check_writable(output))
     with running(**machine) as settings:
         settings.progress("read", None)
         started = time.perf_counter()
-        matrix = read_matrix(source)
+        matrix: Any = ranks().from_first(lambda: generator_named(source) if by_rows else read_matrix(source))
+        with ranks().together():
+            if matrix is None and ranks().rank == 0:
+                matrix = read_matrix(source)
         read_seconds = time.perf_counter() - started
         try:
             yield Loaded(matrix, read_seconds, settings)
         except Estimated as estimated:
-            estimated.seconds["read"], estimated.facts["matrix"] = read_seconds, sizes(matrix)
+            if matrix is not None:
+                estimated.seconds["read"], estimated.facts["matrix"] = read_seconds, sizes(matrix)
             raise

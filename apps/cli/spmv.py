@@ -43,8 +43,10 @@ def spmv(
     from graphflow.apps.files import cast_values, read_vector, write_vector
     from graphflow.apps.spmv import repeated_spmv
 
-    start = None if vector is None else cast_values(read_vector(vector), dtype, vector)
-    with loaded(source, output, **machine) as (matrix, read_seconds, settings):
+    start = (
+        None if vector is None else terminal.ranks().from_first(lambda: cast_values(read_vector(vector), dtype, vector))
+    )
+    with loaded(source, output, by_rows=True, **machine) as (matrix, read_seconds, settings):
         result = repeated_spmv(
             matrix,
             start,

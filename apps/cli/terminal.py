@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import sys
@@ -18,27 +19,69 @@ from graphflow.apps.running import Estimated
 
 #: Work that takes less than this shows no progress bar.
 _QUIET_SECONDS = 0.5
+MPI_FLAG = "--mpi"
 
 
 def run_command(command: click.Command, name: str) -> None:
     """Bad usage exits with 2, any other failure with 1, and Ctrl-C with 130."""
     warnings.showwarning = lambda message, *details, **more: warn(str(message))
     try:
-        sys.exit(command.main(prog_name=name, standalone_mode=False) or 0)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
+        # The ranks join before the options are parsed, so that even a mistake in those is reported once.
+        with (joined := _joined_ranks()).together():
+            status = _status(command, name, joined)
+    except (gf.GraphflowError, click.ClickException, OSError, MemoryError, KeyboardInterrupt) as error:
+        status = 130 if isinstance(error, KeyboardInterrupt) else 1
+        if gf.Ranks.reports(error):
+            click.echo(plain(_message(error)), err=True)
+    sys.exit(status)
+
+
+def ranks() -> gf.Ranks:
+    """Those that share the command in hand."""
+    return gf.Ranks.of(click.get_current_context().obj)
+
+
+def _joined_ranks() -> gf.Ranks:
+    if MPI_FLAG not in sys.argv[1:]:
+        if (copies := gf.Ranks.launched()) > 1:
+            warn(f"This is one of {copies:,} copies that each do the whole job. To share it, add {MPI_FLAG}.")
+        return gf.Ranks.of(None)
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        raise click.ClickException(
+            f"{MPI_FLAG} needs mpi4py and an MPI library. Install them with: pip install mpi4py mpich\n"
+            "On a cluster, leave out mpich and load the site's own MPI."
+        ) from None
+    if MPI.COMM_WORLD.size == 1 and gf.Ranks.launched() > 1:
+        raise click.ClickException("The ranks cannot see each other. Use the launcher of the MPI that mpi4py loads.")
+    joined = gf.Ranks.of(MPI.COMM_WORLD)
+    if joined.rank:
+        sys.stdout = io.StringIO()
+        warnings.simplefilter("ignore")
+    return joined
+
+
+def _status(command: click.Command, name: str, joined: gf.Ranks) -> int:
+    try:
+        return command.main(prog_name=name, standalone_mode=False, obj=joined) or 0
+    except click.UsageError as error:
+        if joined.rank == 0:
+            error.show()
+        return error.exit_code
     except click.Abort:
-        click.echo("Interrupted.", err=True)
-        sys.exit(130)
-    except gf.GraphflowError as error:
-        message = str(error)
-    except OSError as error:
-        message = f"{error.filename or 'Output'} cannot be used: {error.strerror or error}."
-    except MemoryError:
-        message = "This machine ran out of memory. Try a smaller problem."
-    click.echo(f"Error: {plain(message)}", err=True)
-    sys.exit(1)
+        raise KeyboardInterrupt from None
+
+
+def _message(error: BaseException) -> str:
+    match error:
+        case KeyboardInterrupt():
+            return "Interrupted."
+        case OSError():
+            return f"Error: {error.filename or 'Output'} cannot be used: {error.strerror or error}."
+        case MemoryError() if not isinstance(error, gf.GraphflowError):
+            return "Error: This machine ran out of memory. Try a smaller problem."
+    return f"Error: {error}"
 
 
 def warn(message: str) -> None:
@@ -60,7 +103,7 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
 
     An empty stage takes the bar away until the next, so that the command can print.
     """
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or ranks().rank:
         yield lambda stage, fraction: None
         return
     from rich.console import Console

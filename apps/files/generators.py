@@ -38,6 +38,14 @@ class Generator(ABC):
     @abstractmethod
     def entries(self) -> int: ...
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    @property
+    def nnz(self) -> int:
+        return self.entries
+
     @abstractmethod
     def _block(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Columns, values and which of them exist, each of shape (stop - start, longest_row)."""

@@ -14,7 +14,7 @@ import numpy as np
 from graphflow.apps.files import csr
 from graphflow.apps.files.casting import cast_values
 from graphflow.apps.files.errors import InputError
-from graphflow.apps.files.generators import looks_generated, parse_generator
+from graphflow.apps.files.generators import Generator, looks_generated, parse_generator
 from graphflow.apps.files.limits import check_size
 from graphflow.apps.files.mtx import read_mtx
 from graphflow.apps.files.npy import as_floating, read_npy
@@ -36,8 +36,7 @@ def read_matrix(spec: str | os.PathLike[str]) -> csr_array:
     """
     name = os.fspath(spec)
     with _within_memory(name):
-        if looks_generated(name) and not os.path.isfile(name):  # noqa: PTH113 (Path.is_file can raise)
-            generator = parse_generator(name)
+        if generator := generator_named(name):
             return generator.rows(0, generator.size)
         with open_source(name) as source:
             if source.kind == "text":
@@ -50,6 +49,12 @@ def read_matrix(spec: str | os.PathLike[str]) -> csr_array:
             raise InputError(f"{name} holds an array of shape {content.shape}, but a matrix is 2-D. Reshape it.")
         check_size(name, content.shape[0], content.shape[1], content.size)
         return csr.from_dense(name, as_floating(content, name))
+
+
+def generator_named(name: str) -> Generator | None:
+    """None if the name is a file's."""
+    is_file = os.path.isfile(name)  # noqa: PTH113 (Path.is_file can raise)
+    return parse_generator(name) if looks_generated(name) and not is_file else None
 
 
 def read_vector(path: str | os.PathLike[str]) -> np.ndarray:

@@ -21,6 +21,7 @@ from graphflow.compiler.schedule import (
     Traffic,
     TransferStep,
 )
+from graphflow.ranks import Ranks
 from graphflow.regions.arrays import Ints, Mask, distinct_rows, ints, totals
 from graphflow.regions.intervals import Intervals
 
@@ -28,8 +29,34 @@ _NONE = ByTile(ints([]), ints([]))
 _NO_TRAFFIC = Traffic(Intervals.empty(), Intervals.empty(), (), {}, _NONE)
 
 
-def plan_exchanges(steps: Sequence[Step], uses: Sequence[Uses], placement: Placement) -> tuple[Traffic, ...]:
-    return tuple(_plan(step, used, placement) for step, used in zip(steps, uses, strict=True))
+def plan_exchanges(
+    steps: Sequence[Step], uses: Sequence[Uses], placement: Placement, ranks: Ranks, own_tiles: range
+) -> tuple[Traffic, ...]:
+    planned = []
+    for step, used in zip(steps, uses, strict=True):
+        traffic = _plan(step, used, placement)
+        if step.partial and ranks.size > 1:
+            traffic = _pooled(traffic, ranks, own_tiles)
+        if isinstance(step, ComputeStep):
+            costly = tuple(s for s in traffic.staging if len(s.exchange_buffer.tile) or len(s.copy_buffer.tile))
+            traffic = replace(traffic, staging=costly)
+        planned.append(traffic)
+    return tuple(planned)
+
+
+def _pooled(traffic: Traffic, ranks: Ranks, own_tiles: range) -> Traffic:
+    """Each rank's figures are right for its own tiles. What those receive stays with it, since that can be large."""
+    names = "exchange_buffer", "copy_buffer", "copied_in", "copied_out"
+
+    def own(tile: Ints) -> Mask:
+        return (tile >= own_tiles.start) & (tile < own_tiles.stop)
+
+    mine = [[np.array(getattr(s, name))[:, own(getattr(s, name).tile)] for name in names] for s in traffic.staging]
+    staging = tuple(
+        replace(s, **{name: ByTile(*np.hstack(parts)) for name, *parts in zip(names, *by_rank, strict=True)})  # type: ignore[arg-type]
+        for s, *by_rank in zip(traffic.staging, *ranks.all_gather(mine, "Engine"), strict=True)
+    )
+    return replace(traffic, staging=staging, received=traffic.received[own(traffic.received.label)])
 
 
 def _plan(step: Step, used: Uses, placement: Placement) -> Traffic:
@@ -73,8 +100,8 @@ class _Superstep:
         # Whole views go first: what they receive lands in their buffers, where a footprint can read it too.
         staging = [self._stage_whole(group, a, stale[a]) for group, a in fields if not a.limited.all()]
         staging += [self._stage_footprints(group, a, stale[a]) for group, a in fields if a.limited.any()]
-        costly = tuple(s for s in staging if len(s.exchange_buffer.tile) or len(s.copy_buffer.tile))
-        return Traffic(self.received, Intervals.concatenate(self.written_back).union(), costly, self.overwritten, _NONE)
+        written_back = Intervals.concatenate(self.written_back).union()
+        return Traffic(self.received, written_back, tuple(staging), self.overwritten, _NONE)
 
     def _overwritten_regions(self, access: Access) -> Mask:
         stale = np.zeros(access.regions, bool)

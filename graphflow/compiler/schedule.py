@@ -10,6 +10,7 @@ import numpy as np
 from graphflow.graph.storage import Variable
 from graphflow.graph.streams import Channel
 from graphflow.graph.vertices import Vertices
+from graphflow.ranks import Ranks
 from graphflow.regions.arrays import Ints, Mask
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
@@ -44,6 +45,8 @@ class Access:
     touched: Boxes
     #: The flat indices of the footprints, labelled by row.
     footprint: Intervals
+    #: If so, each rank knows the footprints of its own vertices alone.
+    on_demand: bool = False
 
     @property
     def view_bytes(self) -> Ints:
@@ -90,6 +93,11 @@ class Step:
     source: SourceLine
     accesses: tuple[Access, ...]
     scope: str = field(default="", kw_only=True)
+
+    @property
+    def partial(self) -> bool:
+        """Whether each rank knows only what its own tiles receive."""
+        return any(access.on_demand for access in self.accesses)
 
     def __str__(self) -> str:
         return f"{self.name} at {self.source}"
@@ -268,6 +276,7 @@ class Schedule:
     #: By step.
     traffic: tuple[Traffic, ...]
     live_temporaries: tuple[frozenset[int], ...]
+    ranks: Ranks
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -31,8 +31,11 @@ from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 
 
-def resolve_steps(leaves: Sequence[Leaf], owner: object, variables: Sequence[Variable]) -> tuple[Step, ...]:
-    steps = tuple(dataclasses.replace(_step(leaf, owner), scope=_scope(leaf)) for leaf in leaves)
+def resolve_steps(
+    leaves: Sequence[Leaf], owner: object, variables: Sequence[Variable], tiles: range
+) -> tuple[Step, ...]:
+    """`tiles` are this rank's."""
+    steps = tuple(dataclasses.replace(_step(leaf, owner, tiles), scope=_scope(leaf)) for leaf in leaves)
     constant = np.array([variable.constant for variable in variables], bool)
     for step in steps:
         for access in step.accesses:
@@ -41,11 +44,11 @@ def resolve_steps(leaves: Sequence[Leaf], owner: object, variables: Sequence[Var
     return steps
 
 
-def _step(leaf: Leaf, owner: object) -> Step:
+def _step(leaf: Leaf, owner: object, tiles: range) -> Step:
     if isinstance(leaf, ComputeSet):
         if leaf._owner is not owner:
             raise GraphError(f"Compute set {leaf.name!r} ({leaf._source}) belongs to another graph.")
-        groups = tuple(_group(vertices) for vertices in leaf._groups())
+        groups = tuple(_group(vertices) for vertices in leaf._groups(tiles))
         return ComputeStep(leaf.name, leaf._source, tuple(a for g in groups for a in g.fields.values()), groups)
 
     program = leaf.program if isinstance(leaf, Test) else leaf
@@ -112,5 +115,16 @@ def _access(name: str, connection: Connection, reads: bool, writes: bool) -> Acc
         whole = boxes.where(np.isin(boxes.item, region))
         touched = Boxes.concatenate([whole, views.locate(runs)])
     return Access(
-        name, reads, writes, views.dtype, views.shape, boxes, connection.vertex, view, region, touched, footprint
+        name,
+        reads,
+        writes,
+        views.dtype,
+        views.shape,
+        boxes,
+        connection.vertex,
+        view,
+        region,
+        touched,
+        footprint,
+        connection.on_demand,
     )

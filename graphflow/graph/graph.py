@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -22,9 +24,10 @@ from graphflow.graph.mapping import MIN_TILE_BYTES, Mapping, linear_cuts
 from graphflow.graph.storage import Variable
 from graphflow.graph.streams import Channel, InputStream, OutputStream, RemoteBuffer
 from graphflow.graph.strided import Shape, View, as_shape
-from graphflow.graph.tensor import Tensor, TensorList, view_of
+from graphflow.graph.tensor import OnDemand, Tensor, TensorList, view_of
 from graphflow.graph.vertices import ComputeSet
 from graphflow.graph.views import Views
+from graphflow.ranks import Ranks
 from graphflow.regions.arrays import Array, Ints, ints, run_starts, starts_of
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
@@ -89,6 +92,16 @@ class Graph:
         data = np.asarray(array)
         data = cast_within_kind(data, as_dtype(data.dtype.newbyteorder("=") if dtype is None else dtype), "A constant")
         variable = self._add(data.dtype, data.shape, name, data=aligned_copy(data))
+        return Tensor(View.packed(variable, variable.shape, variable.dtype))
+
+    def add_constant_on_demand(
+        self, dtype: DTypeLike, shape: int | Sequence[int], supply: Callable[[range], ArrayLike], name: str = ""
+    ) -> Tensor:
+        """A constant of which each engine, and so each MPI rank, asks only for its own part.
+
+        `supply(tiles)` gives the elements that are mapped to that range of tiles, in row-major order.
+        """
+        variable = self._add(as_dtype(dtype), as_shape(shape), name, supply=self._on_own_tiles(supply))
         return Tensor(View.packed(variable, variable.shape, variable.dtype))
 
     def set_initial_value(self, t: Tensor, array: ArrayLike) -> None:
@@ -204,6 +217,9 @@ class Graph:
         """
         if np.ndim(tiles) != 1:
             raise GraphError(f"add_vertices takes a list of tiles, one for each vertex, not {tiles!r}.")
+        for name, value in fields.items():
+            if isinstance(value, OnDemand):
+                fields[name] = replace(value, _supply=self._on_own_tiles(value._supply))
         wiring.add_vertices(self._compute_set(cs), codelet, self._tile_array(tiles), fields)
 
     # Outside
@@ -255,11 +271,22 @@ class Graph:
             stated_source.reset(stated)
             contents.prefix, contents.all_temporary = outer
 
+    def tiles_of_ranks(self, comm: Any) -> list[range]:
+        """For each rank of an MPI communicator, the tiles of this graph that it holds."""
+        cuts = Ranks.of(comm).tile_cuts(self._contents.target).tolist()
+        return [_among(self._tiles, range(start, stop)) for start, stop in pairwise(cuts)]
+
     def to_networkx(self) -> networkx.DiGraph:
         """The dataflow graph: a node for each variable, constant and compute set, and edges for reads and writes."""
         from graphflow.graph.dataflow import dataflow
 
         return dataflow(self._contents.variables, self._contents.temporaries, self._contents.compute_sets)
+
+    def _on_own_tiles(self, supply: Callable[[range], Any]) -> Callable[[range], Any]:
+        if not callable(supply):
+            raise GraphError(f"What is supplied on demand comes from a function of a range of tiles, not {supply!r}.")
+        own = self._tiles
+        return lambda tiles: supply(_among(own, tiles))
 
     def _name(self, name: str, default: str) -> str:
         if not isinstance(name, str):
@@ -267,17 +294,23 @@ class Graph:
         return self._contents.prefix + (name or default)
 
     def _add(
-        self, dtype: np.dtype, shape: Shape, name: str, temporary: bool = False, data: Array | None = None
+        self,
+        dtype: np.dtype,
+        shape: Shape,
+        name: str,
+        temporary: bool = False,
+        data: Array | None = None,
+        supply: Callable[[range], Any] | None = None,
     ) -> Variable:
         contents = self._contents
         index = len(contents.variables)
-        name = self._name(name, f"{'variable' if data is None else 'constant'}{index}")
+        name = self._name(name, f"{'variable' if data is None and supply is None else 'constant'}{index}")
         if contents.nbytes + math.prod(n or 1 for n in shape) * dtype.itemsize > MAX_BYTES:
             raise GraphError(f"{name!r}, of shape {shape}, takes the graph past its limit of {MAX_BYTES:,} bytes.")
-        variable = Variable(contents.owner, index, name, dtype, shape, caller(), data)
+        variable = Variable(contents.owner, index, name, dtype, shape, caller(), data, supply)
         contents.variables.append(variable)
         contents.nbytes += variable.nbytes
-        if data is None and (temporary or contents.all_temporary):
+        if not variable.constant and (temporary or contents.all_temporary):
             contents.temporaries.add(index)
         return variable
 
@@ -325,3 +358,8 @@ class Graph:
         """Tiles of the whole target under this graph's numbers."""
         tile, between = np.divmod(tiles - self._tiles.start, self._tiles.step)
         return np.where((tile >= 0) & (tile < len(self._tiles)) & (between == 0), tile, UNMAPPED)
+
+
+def _among(own: range, tiles: range) -> range:
+    """A range of the whole target's tiles, as positions in a graph's own."""
+    return range(bisect_left(own, tiles.start), bisect_left(own, tiles.stop))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from graphflow.source import SourceLine
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A row-major block of memory. A constant is a variable with `data`."""
+    """A row-major block of memory. A constant is a variable with `data`, or with a `supply` of it."""
 
     #: Identifies the graph that it belongs to.
     owner: object
@@ -26,6 +27,8 @@ class Variable:
     shape: tuple[int, ...]
     source: SourceLine
     data: Array | None = None
+    #: Gives the elements that are on a range of the target's tiles.
+    supply: Callable[[range], Any] | None = None
 
     @property
     def nbytes(self) -> int:
@@ -33,7 +36,7 @@ class Variable:
 
     @property
     def constant(self) -> bool:
-        return self.data is not None
+        return self.data is not None or self.supply is not None
 
     @property
     def variables(self) -> tuple[Variable, ...]:

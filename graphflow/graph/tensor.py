@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, overload
 
@@ -179,6 +179,13 @@ class Tensor:
         last = np.flatnonzero(flat[1:] - flat[:-1] > 1)
         return Footprint(self, np.concatenate([flat[:1], flat[last + 1]]), np.concatenate([flat[last], flat[-1:]]) + 1)
 
+    def only_on_demand(self, supply: Callable[[range], Sequence[ArrayLike]]) -> OnDemand:
+        """This tensor for an `Input` of `add_vertices`, with footprints that each MPI rank asks for only for its own.
+
+        `supply(tiles)` gives the flat indices for each of that call's vertices that is on those tiles, in order.
+        """
+        return OnDemand(self, supply)
+
 
 class TensorList(Sequence[Tensor]):
     """A list of tensors that makes each one only when it is asked for."""
@@ -234,6 +241,14 @@ class Footprint:
 
     def __repr__(self) -> str:
         return f"<{int((self._stop - self._start).sum()):,} elements of {self._tensor!r}>"
+
+
+@dataclass(frozen=True, eq=False)
+class OnDemand:
+    """What `tensor.only_on_demand(supply)` returns."""
+
+    _tensor: Tensor
+    _supply: Callable[[range], Sequence[ArrayLike]]
 
 
 @dataclass(frozen=True, eq=False)

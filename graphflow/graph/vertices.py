@@ -10,7 +10,9 @@ import numpy as np
 
 from graphflow.codelet.definition import Codelet
 from graphflow.codelet.fields import Field, Kind, Signature
+from graphflow.errors import GraphError
 from graphflow.graph.strided import View
+from graphflow.graph.tensor import OnDemand
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import Array, Ints, ints, starts_of
 from graphflow.regions.intervals import Intervals
@@ -26,6 +28,7 @@ class Column(NamedTuple):
     counts: list[int] | None = None
     #: For each view that has a footprint: its row, and the starts and stops of its flat indices.
     footprints: list[tuple[int, Ints, Ints]] | None = None
+    on_demand: OnDemand | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Connection:
     #: The rows that have a footprint, and its flat indices, labelled by row.
     limited: Ints
     footprint: Intervals
+    #: Whether some were supplied on demand, and so are empty for the vertices of other ranks.
+    on_demand: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +91,12 @@ class ComputeSet:
         self._calls.setdefault((codelet, signature), []).append(_Call(tiles, self._size, source, columns))
         self._size += len(tiles)
 
-    def _groups(self) -> list[ConnectedVertices]:
-        return [_group(codelet, signature, calls) for (codelet, signature), calls in self._calls.items()]
+    def _groups(self, tiles: range = range(0)) -> list[ConnectedVertices]:
+        """Footprints that are supplied on demand are asked for on those tiles."""
+        return [_group(codelet, signature, calls, tiles) for (codelet, signature), calls in self._calls.items()]
 
 
-def _group(codelet: Codelet, signature: Signature, calls: list[_Call]) -> ConnectedVertices:
+def _group(codelet: Codelet, signature: Signature, calls: list[_Call], tiles: range) -> ConnectedVertices:
     counts = ints([len(call.tiles) for call in calls])
     call = np.repeat(np.arange(len(calls)), counts)
     number = (ints([call.first_number for call in calls]) - starts_of(counts)[:-1])[call] + np.arange(len(call))
@@ -103,8 +109,25 @@ def _group(codelet: Codelet, signature: Signature, calls: list[_Call]) -> Connec
         elif field.kind is Kind.SCRATCH:
             group.scratch[field.name] = _joined([column.chunks[0] for column in columns], np.dtype(np.int64))
         else:
+            columns = [_supplied(column, call, tiles) for column, call in zip(columns, calls, strict=True)]
             group.connections[field.name] = _connection(field, columns, counts, dtype, ndim)
     return group
+
+
+def _supplied(column: Column, call: _Call, tiles: range) -> Column:
+    if column.on_demand is None:
+        return column
+    tensor, everyone = column.on_demand._tensor, ints(call.tiles)
+    wanted = np.flatnonzero((everyone >= tiles.start) & (everyone < tiles.stop)).tolist()
+    given = list(column.on_demand._supply(tiles)) if wanted else []
+    if len(given) != len(wanted):
+        raise GraphError(
+            f"{len(given):,} footprints were supplied for the {len(wanted):,} vertices on tiles {tiles.start:,} to "
+            f"{tiles.stop - 1:,} that were added at {call.source}."
+        )
+    nothing, own = tensor.only([]), dict(zip(wanted, map(tensor.only, given), strict=True))
+    prints = (own.get(row, nothing) for row in range(len(everyone)))
+    return column._replace(footprints=[(row, each._start, each._stop) for row, each in enumerate(prints)])
 
 
 def _joined(chunks: list[Any], dtype: np.dtype) -> Array:
@@ -133,4 +156,5 @@ def _connection(field: Field, columns: list[Column], counts: Ints, dtype: np.dty
         return Connection(views, vertex, nothing, Intervals.empty())
     rows, starts, stops = zip(*prints, strict=True)
     label = np.repeat(ints(rows), [len(start) for start in starts])
-    return Connection(views, vertex, ints(rows), Intervals(label, np.concatenate(starts), np.concatenate(stops)))
+    footprint = Intervals(label, np.concatenate(starts), np.concatenate(stops))
+    return Connection(views, vertex, ints(rows), footprint, any(column.on_demand for column in columns))

@@ -13,7 +13,7 @@ from graphflow.dtypes import cast_within_kind
 from graphflow.errors import GraphError
 from graphflow.graph.storage import Storage
 from graphflow.graph.strided import View, as_shape
-from graphflow.graph.tensor import Footprint, Jagged, Shared, Tensor, TensorList, view_of
+from graphflow.graph.tensor import Footprint, Jagged, OnDemand, Shared, Tensor, TensorList, view_of
 from graphflow.graph.vertices import Column, ComputeSet
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import Ints, ints
@@ -65,6 +65,10 @@ class _Wire:
         return not isinstance(value, Sequence) or (self.field.kind is Kind.SCRATCH and isinstance(value, tuple))
 
     def many(self, value: Any, count: int) -> Column:
+        if isinstance(value, OnDemand):
+            if self.field.kind is not Kind.INPUT or self.field.jagged:
+                raise GraphError(f"{self.what} is not a plain Input, so it cannot have footprints on demand.")
+            return self._repeated(self.each([value._tensor]), count)._replace(on_demand=value)
         if self.is_for_all(value):
             return self._repeated(self.each([value.value if isinstance(value, Shared) else value]), count)
         if len(value) != count:

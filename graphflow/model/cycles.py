@@ -13,6 +13,7 @@ from graphflow.compiler.schedule import ByTile, ComputeStep, CopyStep, Schedule,
 from graphflow.model.exchange import exchange_cost
 from graphflow.model.tile_values import TileValues
 from graphflow.model.vertices import VertexCycles, busy_cycles, tile_cycles, vertex_cycles
+from graphflow.ranks import Ranks
 from graphflow.regions.arrays import Ints
 from graphflow.target import Target
 
@@ -79,14 +80,20 @@ def _cost(step: Step, traffic: Traffic, schedule: Schedule, known: dict[TileValu
         values = TileValues.of(np.sum(parts, axis=0))
         return known.setdefault(values, values)
 
-    exchanges = [exchange_cost(traffic.received, owners, target, from_owners=True)]
+    alone = Ranks.of(None)
+    ranks = schedule.ranks if step.partial else alone
+    exchanges = [exchange_cost(traffic.received, owners, target, ranks, from_owners=True)]
     if len(traffic.written_back):
-        exchanges.append(exchange_cost(traffic.written_back, owners, target, from_owners=False))
+        exchanges.append(exchange_cost(traffic.written_back, owners, target, alone, from_owners=False))
     copy_in = _copy_cycles((staging.copied_in for staging in traffic.staging), target)
     copy_out = _copy_cycles((staging.copied_out for staging in traffic.staging), target)
     compute, busy, launch, kept = np.zeros(target.num_tiles, np.int64), [], 0, None
     if isinstance(step, ComputeStep):
         vertices, launch = vertex_cycles(step, target), target.launch_cycles
+        if ranks.size > 1:
+            # The default estimate counts a footprint's elements.
+            own = np.isin(vertices.tile, ranks.tiles(target))
+            vertices = vertices._replace(cycles=ranks.sum(vertices.cycles * own, "Engine"))
         compute, busy = tile_cycles(vertices, target), busy_cycles(step, vertices, target)
         kept = vertices if step.returns_cycles else None
     sync = sum(exchange.sync for exchange in exchanges)
@@ -95,7 +102,7 @@ def _cost(step: Step, traffic: Traffic, schedule: Schedule, known: dict[TileValu
         copy=int(copy_in.max()) + int(copy_out.max()),
         exchange=sum(exchange.cycles for exchange in exchanges),
         sync=sync,
-        exchanged_bytes=int(traffic.received.size.sum() + traffic.written_back.size.sum()),
+        exchanged_bytes=sum(int(exchange.received.sum()) for exchange in exchanges),
         crossing_bytes=sum(exchange.crossing_bytes for exchange in exchanges),
         crossing_cycles=sum(exchange.crossing_cycles for exchange in exchanges),
         overhead=sync + launch + target.exchange_latency_cycles * sum(exchange.cycles > 0 for exchange in exchanges),

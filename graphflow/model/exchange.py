@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphflow.regions.arrays import Ints, totals
+from graphflow.ranks import Ranks
+from graphflow.regions.arrays import Ints, ints, totals
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.owners import Owners
 from graphflow.target import Target
@@ -27,14 +28,15 @@ class ExchangeCost(NamedTuple):
     crossing_cycles: int = 0
 
 
-def exchange_cost(moved: Intervals, owners: Owners, target: Target, *, from_owners: bool) -> ExchangeCost:
+def exchange_cost(moved: Intervals, owners: Owners, target: Target, ranks: Ranks, *, from_owners: bool) -> ExchangeCost:
     """`moved` passes between the tiles that label it and its owners. A tile sends and receives at once, and an owner
-    handles a byte once, however many tiles take it."""
-    tiles, on_bus = target.num_tiles, target.tiles_per_bus
-    if not len(moved):
+    handles a byte once, however many tiles take it. Each of the `ranks` has the part that its own tiles label."""
+    tiles, on_bus, per_chip = target.num_tiles, target.tiles_per_bus, target.tiles_per_chip
+    if not len(moved) and ranks.size == 1:
         nothing = np.zeros(tiles, np.int64)
         return ExchangeCost(target.sync_cycles, 0, nothing, nothing, nothing)
-    pieces, owner = owners.split(moved.unlabelled().union())
+    by_chip = _at_owners(moved.labelled(moved.label // per_chip).union(), owners, target, ranks)
+    pieces, owner = owners.split(by_chip.unlabelled().union() if target.chips > 1 else by_chip)
     owned = pieces.labelled(owner)
     sent, received = (owned, moved) if from_owners else (moved, owned)
 
@@ -44,30 +46,43 @@ def exchange_cost(moved: Intervals, owners: Owners, target: Target, *, from_owne
     # A bus carries a word a cycle for each of its tiles. One tile may take all those words if they are consecutive,
     # and its neighbours may take the same ones.
     receiving = words(received, on_bus)
-    if on_bus > 1:
-        on_each_bus = words(received.labelled(received.label // on_bus).union())
-        receiving = np.maximum(receiving, -(-on_each_bus[np.arange(tiles) // on_bus] // on_bus) * (receiving > 0))
+    if on_bus > 1 and len(received):
+        bus = np.arange(tiles) - np.arange(tiles) % per_chip % on_bus
+        on_each_bus = words(received.labelled(bus[received.label]).union())
+        receiving = np.maximum(receiving, -(-on_each_bus[bus] // on_bus) * (receiving > 0))
     moving = np.ceil(WORD_BYTES * np.maximum(words(sent), receiving) / target.exchange_bytes_per_cycle)
-    busy = (moving + target.exchange_latency_cycles * (moving > 0)).astype(np.int64)
-    cost = ExchangeCost(
-        target.sync_cycles, int(busy.max()), busy, sent.sizes_by_label(tiles), received.sizes_by_label(tiles)
-    )
-    return _across_chips(cost, moved, owners, target) if target.chips > 1 else cost
+    busy = moving + target.exchange_latency_cycles * (moving > 0)
+    busy, out, into = ranks.sum(ints([busy, sent.sizes_by_label(tiles), received.sizes_by_label(tiles)]), "Engine")
+    cost = ExchangeCost(target.sync_cycles, int(busy.max()), busy, out, into)
+    return _across_chips(cost, by_chip, owners, target, ranks) if target.chips > 1 else cost
 
 
-def _across_chips(on_chip: ExchangeCost, moved: Intervals, owners: Owners, target: Target) -> ExchangeCost:
+def _at_owners(keys: Intervals, owners: Owners, target: Target, ranks: Ranks) -> Intervals:
+    """Of all the ranks' keys, those that this rank's tiles hold."""
+    if ranks.size == 1:
+        return keys
+    pieces, owner = owners.split(keys)
+    rank = np.searchsorted(ranks.tile_cuts(target), owner, "right") - 1
+    return Intervals.concatenate(ranks.all_to_all([pieces[rank == r] for r in range(ranks.size)], "Engine")).union()
+
+
+def _across_chips(
+    on_chip: ExchangeCost, by_chip: Intervals, owners: Owners, target: Target, ranks: Ranks
+) -> ExchangeCost:
     """A byte crosses once for each other chip that takes it."""
-    pieces, owner = owners.split(moved.labelled(moved.label // target.tiles_per_chip).union())
+    pieces, owner = owners.split(by_chip)
     owner_chip = owner // target.tiles_per_chip
     crossing = pieces.size * (owner_chip != pieces.label)
-    if not crossing.any():
+    links = ranks.sum(ints([totals(chip, crossing, target.chips) for chip in (pieces.label, owner_chip)]), "Engine")
+    if not links.any():
         return on_chip
-    busiest = max(int(totals(chip, crossing, target.chips).max()) for chip in (pieces.label, owner_chip))
-    on_link = target.exchange_latency_cycles + math.ceil(busiest / target.chip_link_bytes_per_second * target.clock_hz)
+    on_link = target.exchange_latency_cycles + math.ceil(
+        links.max() / target.chip_link_bytes_per_second * target.clock_hz
+    )
     cycles = math.ceil(target.chip_link_latency_seconds * target.clock_hz) + max(on_chip.cycles, on_link)
     return on_chip._replace(
         sync=target.chip_sync_cycles,
         cycles=cycles,
-        crossing_bytes=int(crossing.sum()),
+        crossing_bytes=int(links[0].sum()),
         crossing_cycles=max(0, target.chip_sync_cycles + cycles - on_chip.sync - on_chip.cycles),
     )

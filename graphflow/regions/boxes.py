@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphflow.regions.arrays import Array, Ints, Mask, enumerate_counts, row_major_strides
+from graphflow.regions.arrays import Array, Ints, Mask, enumerate_counts, row_major_strides, starts_of
 from graphflow.regions.intervals import Intervals
 
 _PER_AXIS = {"shape": 1, "strides": 0, "steps": 0}
@@ -83,6 +83,12 @@ class Boxes:
     def swapped(self) -> Boxes:
         """The same pairs, with the roles of space and item exchanged."""
         return Boxes(self.shape, self.item, self.position, self.steps, self.space, self.offset, self.strides)
+
+    def packed(self) -> Boxes:
+        """The same points of the spaces, end to end in item 0."""
+        return replace(
+            self, item=self.item * 0, position=starts_of(self.size)[:-1], steps=row_major_strides(self.shape)
+        )
 
     def padded(self, rank: int) -> Boxes:
         if rank == self.rank:

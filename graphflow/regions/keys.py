@@ -59,6 +59,11 @@ class KeySpace:
         """The bytes that these keys stand for; each interval's label becomes its item."""
         return self.unkeyed(Boxes.of_runs(self.variable(keys.start), keys.start, keys.size, keys.label, keys.size * 0))
 
+    def packed(self, keys: Intervals) -> Boxes:
+        """The bytes that these keys stand for, end to end in item 0."""
+        runs = Boxes.of_runs(self.variable(keys.start), keys.start, keys.size, keys.size * 0, starts_of(keys.size)[:-1])
+        return self.unkeyed(runs)
+
     def variable(self, keys: Ints) -> Ints:
         return np.searchsorted(self.base, keys, "right") - 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -52,6 +53,12 @@ class Owners:
     @cached_property
     def unmapped(self) -> Intervals:
         return self._runs[self.tile == UNMAPPED]
+
+    def merged(self, group_of: Callable[[Ints], Ints]) -> Owners:
+        """With a group of tiles in place of each tile."""
+        group = group_of(self.tile)
+        first = run_starts(group)
+        return Owners(np.append(self.edges[first], self.edges[-1]), group[first])
 
     def run_of(self, keys: Ints) -> Ints:
         if not len(keys):

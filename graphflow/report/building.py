@@ -16,7 +16,7 @@ from graphflow.model.memory import Memory
 from graphflow.model.tile_values import TileTotals, TileValues
 from graphflow.model.vertices import busy_cycles
 from graphflow.regions.arrays import Ints
-from graphflow.report.data import PlannedExchange, ProfileData, StepTiles
+from graphflow.report.data import Exchange, PlannedExchange, ProfileData, StepTiles, pooled_exchange
 from graphflow.report.records import Allocation, CodeletRecord, Cycles, FieldRecord, HostTime, ProgramNode, StepRecord
 from graphflow.report.shares import hidden_by_step, shares
 
@@ -70,12 +70,17 @@ class _Wiring(NamedTuple):
     fields: list[_Field]
     reads: tuple[int, ...]
     writes: tuple[int, ...]
-    exchanges: list[PlannedExchange | None]
+    exchanges: list[Exchange | None]
 
 
 class ProfileBuilder:
     def __init__(self, schedule: Schedule, costs: Sequence[StepCost], memory: Memory) -> None:
         self._schedule, self._costs, self._memory = schedule, costs, memory
+        self._pooled = {
+            step: pooled_exchange(traffic.received, schedule.placement.owners, schedule.ranks)
+            for step, traffic in zip(schedule.steps, schedule.traffic, strict=True)
+            if step.partial and schedule.ranks.size > 1
+        }
 
     def build(self, usage: Usage) -> ProfileData:
         usage = usage._replace(returned={step: own for step, own in usage.returned.items() if usage.runs[step]})
@@ -128,14 +133,14 @@ class ProfileBuilder:
             most = int(exchanged.max(initial=0)), sum(int(part.max(initial=0)) for part in copied)
             fields.append(_Field(groups.get(access), staging, variables(access), *sums, *most))
         owners = self._schedule.placement.owners
+        fetched, written_back = (
+            PlannedExchange(moved, owners) if len(moved) else None for moved in (traffic.received, traffic.written_back)
+        )
         return _Wiring(
             fields,
             variables(*(access for access in step.accesses if access.reads)),
             variables(*(access for access in step.accesses if access.writes)),
-            [
-                PlannedExchange(moved, owners) if len(moved) else None
-                for moved in (traffic.received, traffic.written_back)
-            ],
+            [self._pooled.get(step, fetched), written_back],
         )
 
     def _hidden(self, usage: Usage) -> list[int]:

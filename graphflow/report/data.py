@@ -10,6 +10,7 @@ import numpy as np
 
 from graphflow.model.flows import Flows, flows_of
 from graphflow.model.tile_values import TileTotals, TileValues
+from graphflow.ranks import Ranks
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.owners import Owners
 from graphflow.report.records import Allocation, HostTime, ProgramNode, StepRecord
@@ -22,6 +23,11 @@ class Exchange:
     def __init__(self, packed: tuple[int, int, bytes]) -> None:
         #: The numbers of pieces and of users, and the five columns end to end, each as its differences.
         self.packed = packed
+
+    @staticmethod
+    def of(flows: Flows) -> Exchange:
+        differences = np.concatenate([np.diff(column, prepend=0) for column in flows]).astype("<i8")
+        return Exchange((len(flows.owner), len(flows.user), zlib.compress(differences.tobytes(), 3)))
 
     def flows(self) -> Flows:
         pieces, users, compressed = self.packed
@@ -42,9 +48,26 @@ class PlannedExchange(Exchange):
 
     @cached_property
     def packed(self) -> tuple[int, int, bytes]:  # type: ignore[override]
-        flows = flows_of(self._moved, self._owners)
-        differences = np.concatenate([np.diff(column, prepend=0) for column in flows]).astype("<i8")
-        return len(flows.owner), len(flows.user), zlib.compress(differences.tobytes(), 3)
+        return Exchange.of(flows_of(self._moved, self._owners)).packed
+
+
+def pooled_exchange(moved: Intervals, owners: Owners, ranks: Ranks) -> Exchange | None:
+    """Of what each rank's own tiles receive. It is collective, and so cannot wait until somebody asks."""
+    parts = ranks.all_gather(PlannedExchange(moved, owners).packed if len(moved) else None, "Engine")
+    return _PooledExchange([Exchange(part) for part in parts if part]) if any(parts) else None
+
+
+class _PooledExchange(Exchange):
+    def __init__(self, parts: list[Exchange]) -> None:
+        self._parts = parts
+
+    @cached_property
+    def packed(self) -> tuple[int, int, bytes]:  # type: ignore[override]
+        parts, before = [], 0
+        for flows in (part.flows() for part in self._parts):
+            parts.append(flows._replace(first=flows.first + before))
+            before += len(flows.owner)
+        return Exchange.of(Flows(*map(np.concatenate, zip(*parts, strict=True)))).packed
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,13 @@ from graphflow.runtime.interpreter import ADDRESS, CHANNEL_WORDS, CURSOR, ROW_BY
 
 
 class HostChannel:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, *, here: bool = True) -> None:
+        """A remote buffer that is not `here` is on another rank."""
         self.channel = channel
         self.words = np.zeros(CHANNEL_WORDS, np.int64)
         self.rows: Array | None = None
         self.callback: Callable[..., Any] | None = None
-        if isinstance(channel, RemoteBuffer):
+        if here and isinstance(channel, RemoteBuffer):
             self._use(np.zeros((channel.rows, *channel.shape), channel.dtype))
 
     def connect(self, peer: Any) -> None:

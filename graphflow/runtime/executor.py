@@ -156,7 +156,10 @@ class Executor:
             code += self._host(partial(_print, step, self._gather(step.accesses[0], ~0)))
         elif isinstance(step, AbortStep):
             code += self._host(partial(_abort, step))
-        return [*code, (op.COUNT, address_of(self._ledgers[index]), 0)]
+        return [*code, self._count(index)]
+
+    def _count(self, index: int) -> Instruction:
+        return op.COUNT, address_of(self._ledgers[index]), 0
 
     def _compute(self, index: int, step: ComputeStep) -> list[Instruction]:
         counter = self._tallies.get(index)
@@ -174,12 +177,12 @@ class Executor:
 
     def _copy(self, index: int, step: CopyStep) -> list[Instruction]:
         variables = self._storage.address
-        source, destination = step.accesses
-        if not self._schedule.traffic[index].overwritten[source].any():
+        if not self._schedule.traffic[index].overwritten[step.accesses[0]].any():
             return _run(self._phases.copies([CopyTable.of(step.pairs, variables, variables, gather=True)]))
-        buffer = self._phases.staging(int(source.view_bytes[0]))
-        scatter = CopyTable.of(destination.boxes, variables, ints([buffer]), gather=False)
-        return _run(self._phases.copies([self._gather(source, buffer)]) + self._phases.copies([scatter]))
+        buffer = ints([self._phases.staging(int(step.pairs.size.sum()))])
+        gather = CopyTable.of(step.pairs.packed(), variables, buffer, gather=True)
+        scatter = CopyTable.of(step.pairs.swapped().packed(), variables, buffer, gather=False)
+        return _run(self._phases.copies([gather]) + self._phases.copies([scatter]))
 
     def _transfer(self, index: int, step: TransferStep) -> list[Instruction]:
         host = self._channels[step.channel.name]
@@ -201,9 +204,9 @@ class Executor:
     def _register(self, register: int) -> int:
         return address_of(self._machine) + WORD * register
 
-    def _host(self, task: Callable[[], None]) -> list[Instruction]:
+    def _host(self, task: Callable[[], None], when: int = 0) -> list[Instruction]:
         self._tasks.append(task)
-        return [(op.HOST, len(self._tasks) - 1, 0)]
+        return [(op.HOST, len(self._tasks) - 1, when)]
 
     def _failure(self, step: int) -> CodeletError:
         """Each chunk stopped at its first failure, so the lowest of those is the same for any number of threads."""

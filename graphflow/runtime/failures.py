@@ -21,7 +21,10 @@ def vertex_error(
     ]
     code = linecache.getline(*line).strip() if line else ""
     lines.append(f"  at {line}{': ' * bool(code)}{code}" if line else f"  defined at {codelet._source}")
-    return CodeletError("\n".join([*lines, remedy]).rstrip())
+    error = CodeletError("\n".join([*lines, remedy]).rstrip())
+    # Ranks that fail in one step agree on the lowest vertex.
+    error.__dict__["_vertex"] = int(group.number[vertex])
+    return error
 
 
 def raised_error(

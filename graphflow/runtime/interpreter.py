@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from graphflow.codelet.pointers import WORD, nanoseconds, peek, poke
+from graphflow.codelet.pointers import WORD, nanoseconds, peek, poke, sleep
+from graphflow.runtime.foreign import call_with_pointers
 from graphflow.runtime.team import FAILED, HELPERS, run_phase, wants_sharing
 
 # An instruction is an operation and two operands, a and b.
@@ -11,7 +12,9 @@ INSTRUCTION_WORDS = 3
     PHASE,  # run the phase at address a
     COUNT,  # the step whose ledger is at address a has run
     VISIT,  # add one to the word at address a
-    HOST,  # hand task a to Python
+    HOST,  # hand task a to Python, unless b is the address of a zero
+    SEND,  # start the messages of the exchange at address a
+    WAIT,  # until they have all gone and come
     SET,  # VALUE = a
     DECODE,  # VALUE = its low 64 - a bits, sign-extended if b
     PUSH,  # start a loop of VALUE rounds
@@ -26,7 +29,7 @@ INSTRUCTION_WORDS = 3
     PART,  # end one of its parts
     JOIN,  # end it
     END,
-) = range(18)
+) = range(20)
 
 # The machine's registers. The clocks count modelled cycles: on the tiles, on the host link in and out, and hidden.
 CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, TILES, INWARD, OUTWARD, HIDDEN, REGISTERS = range(12)
@@ -34,6 +37,10 @@ CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, TILES, INWARD, OUTWARD, HIDDEN, REGIS
 RUNS, RETURNED, LEDGER_WORDS = 3, 4, 5
 # A channel is an array of rows on the host.
 ADDRESS, ROWS, ROW_BYTES, CURSOR, CHANNEL_WORDS = range(5)
+# An exchange between ranks has MPI's two functions, its requests, and how often it has been started.
+START_ALL, TEST_ALL, REQUESTS, HANDLES, STATUSES, ENDED, STARTED, EXCHANGE_WORDS = range(8)
+#: A rank asks this often before it starts to sleep, since there may be more ranks than cores.
+_POLLS, _SLEEP_MICROSECONDS = 2000, 50
 #: An open Overlap keeps the three clocks and the time at its start, the time at its last part's end, and its slowest.
 OVERLAP_WORDS = 6
 
@@ -90,8 +97,16 @@ def interpret(machine: int) -> int:
         elif operation == ADVANCE:
             poke(machine, VALUE, peek(a, CURSOR))
             poke(a, CURSOR, (peek(a, CURSOR) + 1) % peek(a, ROWS))
-        elif operation == HOST or operation == END:
-            reason = WANTS_HOST if operation == HOST else FINISHED
+        elif operation == HOST:
+            reason = PAUSED if b and not peek(b, 0) else WANTS_HOST
+        elif operation == END:
+            reason = FINISHED
+        elif operation == SEND:
+            call_with_pointers(peek(a, START_ALL), peek(a, REQUESTS), (peek(a, HANDLES),))
+            add(a, STARTED, 1)
+        elif operation == WAIT:
+            if not _arrived(a, deadline):
+                pc, now = pc - 1, deadline
         else:
             top = _overlap(operation, machine, stack, top)
         if executed % 256 == 0:
@@ -99,6 +114,18 @@ def interpret(machine: int) -> int:
     poke(machine, PC, pc)
     poke(machine, TOP, top)
     return reason
+
+
+def _arrived(exchange: int, deadline: int) -> bool:
+    polls, pointers = 0, (peek(exchange, HANDLES), exchange + ENDED * WORD, peek(exchange, STATUSES))
+    while polls < _POLLS or nanoseconds() < deadline:
+        call_with_pointers(peek(exchange, TEST_ALL), peek(exchange, REQUESTS), pointers)
+        if peek(exchange, ENDED):
+            return True
+        polls += 1
+        if polls >= _POLLS:
+            sleep(_SLEEP_MICROSECONDS)
+    return False
 
 
 def add(address: int, index: int, amount: int) -> None:

@@ -6,12 +6,15 @@ import math
 
 import numpy as np
 
-from graphflow.buffers import CACHE_LINE, address_of, aligned_zeros
+from graphflow.buffers import CACHE_LINE, address_of, aligned_zeros, reserved_zeros
 from graphflow.compiler.schedule import Schedule
+from graphflow.dtypes import cast_within_kind
+from graphflow.errors import GraphError
 from graphflow.graph.storage import Variable
 from graphflow.graph.strided import View
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import Array, ints, round_up
+from graphflow.regions.boxes import Boxes
 from graphflow.runtime.copying import CopyTable
 
 _TABLES_KEPT = 64
@@ -19,11 +22,11 @@ _TABLES_KEPT = 64
 
 class Storage:
     """Variables lie in one arena, where temporaries that are never live together share addresses. Constants stay
-    where the graph put them."""
+    where the graph put them, unless they are supplied on demand."""
 
     def __init__(self, schedule: Schedule) -> None:
         offsets, size = _arena_offsets(schedule)
-        arena = aligned_zeros(size)
+        arena = reserved_zeros(size) if schedule.ranks.size > 1 else aligned_zeros(size)
         self.buffers = [
             arena[offsets.get(v.index, 0) :][: v.nbytes] if v.data is None else v.data.reshape(-1).view(np.uint8)
             for v in schedule.variables
@@ -31,7 +34,25 @@ class Storage:
         self.address = ints([address_of(buffer) for buffer in self.buffers])
         self._tables: dict[tuple[View, bool], CopyTable] = {}
 
-    def read(self, view: View) -> Array:
+    def supply_constants(self, schedule: Schedule) -> None:
+        tiles, placement = schedule.ranks.tiles(schedule.target), schedule.placement
+        held = placement.owners.held
+        held = held[int(np.searchsorted(held.label, tiles.start)) : int(np.searchsorted(held.label, tiles.stop))]
+        variables = placement.keys.variable(held.start)
+        for variable in schedule.variables:
+            if variable.supply is None or not len(keys := held[variables == variable.index]):
+                continue
+            runs = placement.keys.boxes(keys).intervals().unlabelled().union()
+            values = np.ascontiguousarray(cast_within_kind(variable.supply(tiles), variable.dtype, str(variable)))
+            if values.nbytes != runs.size.sum():
+                raise GraphError(
+                    f"{values.size:,} elements were supplied for {variable} ({variable.source}), which has "
+                    f"{runs.size.sum() // variable.dtype.itemsize:,} on tiles {tiles.start:,} to {tiles.stop - 1:,}."
+                )
+            boxes = Boxes.of_runs(runs.label + variable.index, runs.start, runs.size, runs.label, runs.label).packed()
+            CopyTable.of(boxes, self.address, ints([address_of(values)]), gather=False).run()
+
+    def read(self, view: View, root: int | None = None) -> Array:
         if isinstance(view.base, Variable):
             return self._array(view, view.base).copy()
         array = np.empty(view.shape, view.dtype)
@@ -66,7 +87,7 @@ def _arena_offsets(schedule: Schedule) -> tuple[dict[int, int], int]:
 
     offsets, size = {}, 0
     for variable in schedule.variables:
-        if not variable.constant and variable.index not in schedule.temporaries:
+        if variable.data is None and variable.index not in schedule.temporaries:
             offsets[variable.index] = size
             size += room(variable.index)
 

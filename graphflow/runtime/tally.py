@@ -11,7 +11,9 @@ from graphflow.codelet.pointers import WORD, peek, poke
 from graphflow.regions.arrays import Ints, Mask, ints
 from graphflow.runtime.interpreter import RETURNED, TILES, add
 
-_VERTICES, _COUNT, _RESULTS, _WORKERS, _FREE_AT, _MULTI_CYCLES, _FIXED, _LEDGER, _MACHINE = range(9)
+_VERTICES, _COUNT, _RESULTS, _WORKERS, _FREE_AT, _MULTI_CYCLES, _FIXED, _LEDGER, _MACHINE, _LOG = range(10)
+# A log is its room, how many executions it holds, whether that is all it can, and then each one's busiest tile.
+_ROOM, _LOGGED, FULL, _ENTRIES = range(4)
 # A vertex's words. A tile's total is kept with its last vertex.
 _NUMBER, _CYCLES, _MULTI, _ENDS_TILE, _VERTEX_TOTAL, _TILE_TOTAL, _VERTEX_WORDS = range(7)
 
@@ -26,22 +28,33 @@ class FixedCycles(NamedTuple):
     #: Tile cycles: to start a multi-vertex, and of the busiest tile if every codelet returns 0.
     multi_cycles: int
     busiest: int
+    #: If these are one rank's vertices: how many the step has in all, and how many executions to log. The busiest
+    #: tile of each goes in the log, and not in the ledger, because another rank may have a busier one.
+    everyone: int = 0
+    log_length: int = 0
+
+    def some(self, kept: Mask, log_length: int) -> FixedCycles:
+        columns = (column[kept] for column in (self.number, self.tile, self.worker_cycles, self.multi))
+        return FixedCycles(*columns, self.multi_cycles, self.busiest, len(kept), log_length)  # type: ignore[arg-type,call-arg]
 
 
 class Tally:
     def __init__(self, fixed: FixedCycles, workers: int, ledger: int, machine: int) -> None:
         #: By vertex number: what it last returned.
-        self.results = np.zeros(len(fixed.number), np.int64)
-        ends_tile = np.append(fixed.tile[1:] != fixed.tile[:-1], True)
-        self._vertices = np.column_stack(
-            [fixed.number, fixed.worker_cycles, fixed.multi, ends_tile, *[self.results] * 2]
-        )
-        self._free_at = np.zeros(workers, np.int64)
-        vertices, results, free_at = map(address_of, (self._vertices, self.results, self._free_at))
-        count = len(self.results)
+        self.results = np.zeros(fixed.everyone or len(fixed.number), np.int64)
+        ends_tile, zeros = np.diff(fixed.tile, append=-1) != 0, np.zeros_like(fixed.number)
+        self._vertices = np.column_stack([fixed.number, fixed.worker_cycles, fixed.multi, ends_tile, zeros, zeros])
+        self._free_at, self.log = np.zeros(workers, np.int64), np.zeros(_ENTRIES + fixed.log_length, np.int64)
+        self.log[_ROOM] = fixed.log_length
+        vertices, results, free_at, log = map(address_of, (self._vertices, self.results, self._free_at, self.log))
         self.table = ints(
-            [[vertices, count, results, workers, free_at, fixed.multi_cycles, fixed.busiest, ledger, machine]]
+            [[vertices, len(zeros), results, workers, free_at, fixed.multi_cycles, fixed.busiest, ledger, machine, log]]
         )
+
+    def take_log(self) -> Ints:
+        entries = self.log[_ENTRIES:][: self.log[_LOGGED]].copy()
+        self.log[[_LOGGED, FULL]] = 0
+        return entries
 
     def reset(self) -> None:
         self._vertices[:, _VERTEX_TOTAL:] = 0
@@ -75,5 +88,11 @@ def tally(table: int, begin: int, end: int, frame: int) -> None:
             add(vertex, _TILE_TOTAL, alone + workers * shared)
             busiest = max(busiest, alone + workers * shared)
             alone, shared, started = 0, 0, 0
-    add(peek(table, _LEDGER), RETURNED, busiest - peek(table, _FIXED))
-    add(peek(table, _MACHINE), TILES, busiest - peek(table, _FIXED))
+    log = peek(table, _LOG)
+    if peek(log, _ROOM):
+        poke(log, _ENTRIES + peek(log, _LOGGED), busiest)
+        add(log, _LOGGED, 1)
+        poke(log, FULL, peek(log, _LOGGED) == peek(log, _ROOM))
+    else:
+        add(peek(table, _LEDGER), RETURNED, busiest - peek(table, _FIXED))
+        add(peek(table, _MACHINE), TILES, busiest - peek(table, _FIXED))

@@ -52,8 +52,8 @@ _SPINS, _SLEEP_MICROSECONDS = 20_000, 50
 _PARK_SECONDS = 2.0
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 class Team:

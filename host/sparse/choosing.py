@@ -14,6 +14,7 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import sparse
 from graphflow.host.sparse import partitions
+from graphflow.host.sparse.packing import Packed
 from graphflow.host.sparse.partitions import Partition
 from graphflow.host.sparse.placed import PlacedPlan, add_stored_vector
 from graphflow.host.sparse.plan import Plan, plan_for
@@ -22,9 +23,9 @@ from graphflow.host.sparse.plan import Plan, plan_for
 _MARGIN = 1.1
 
 
-def choose(matrix: Any, target: gf.Target) -> Plan:
+def choose(matrix: Any, target: gf.Target, renumber: bool) -> Plan:
     best, best_cost = plan_for(partitions.by_rows(matrix, target)), None
-    for partition in _challengers(matrix, target, best):
+    for partition in _challengers(matrix, target, best.own.packed, renumber):
         best_cost = best_cost or _cost(best, target)
         plan = plan_for(partition)
         excess, cycles = _cost(plan, target)
@@ -33,27 +34,32 @@ def choose(matrix: Any, target: gf.Target) -> Plan:
     return best
 
 
-def _challengers(matrix: Any, target: gf.Target, rows: Plan) -> Iterator[Partition]:
+def grid_may_win(matrix: Any, target: gf.Target, rows: Packed) -> bool:
+    if _hopeless(matrix, target, rows):
+        return False
+    height, width = matrix.shape
+    blocks, tiles = partitions.grid_shape(matrix, target)
+    entries = matrix.nnz / tiles
+    block_words = min(entries, width * blocks / tiles) + min(entries, height / blocks)
+    return bool(block_words < np.diff(rows.column_cuts).max())
+
+
+def _hopeless(matrix: Any, target: gf.Target, rows: Packed) -> bool:
+    return not matrix.nnz or rows.value_cuts[-1] * rows.values.itemsize > target.num_tiles * target.bytes_per_tile
+
+
+def _challengers(matrix: Any, target: gf.Target, rows: Packed, renumber: bool) -> Iterator[Partition]:
     """The partitions that could exchange much less than `rows`. Planning one costs more than these tests do."""
-    packed = rows.own.packed
-    if not matrix.nnz or packed.values.nbytes > target.num_tiles * target.bytes_per_tile:
-        return
     height, width = matrix.shape
     # Renumbering would break up diagonals and blocks, so it is for matrices that have few.
-    if (
-        height == width
-        and (packed.state["gathered"] + packed.state["tails"]).sum() * sparse.LANES > packed.values.size / 2
-    ):
+    scattered = (rows.state["gathered"] + rows.state["tails"]).sum() * sparse.LANES > rows.values.size / 2
+    if renumber and height == width and scattered and not _hopeless(matrix, target, rows):
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         order = reverse_cuthill_mckee(matrix)
         if 2 * _typical_distance(matrix, np.argsort(order)) < _typical_distance(matrix, np.arange(height)):
             yield partitions.by_reordered_rows(matrix, target, order)
-
-    blocks, tiles = partitions.grid_shape(matrix, target)
-    entries = matrix.nnz / tiles
-    block_words = min(entries, width * blocks / tiles) + min(entries, height / blocks)
-    if block_words < np.diff(packed.column_cuts).max():
+    if grid_may_win(matrix, target, rows):
         yield partitions.by_grid(matrix, target)
 
 

@@ -5,19 +5,15 @@ from __future__ import annotations
 from typing import Any, Literal
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets import sparse
 from graphflow.host.arguments import check_op, checked, operand
-from graphflow.host.sparse import partitions
-from graphflow.host.sparse.choosing import choose
 from graphflow.host.sparse.partitions import Layout
 from graphflow.host.sparse.placed import PlacedPlan, add_stored_vector
-from graphflow.host.sparse.plan import plan_for
+from graphflow.host.sparse.planning import PARTITIONS, plan_matrix
 
-_PARTITIONS = {"rows": partitions.by_rows, "grid": partitions.by_grid, "metis": partitions.by_metis}
 _REDUCERS = {"tuned": sparse.add_partials, "plain": sparse.add_partials_plainly}
 
 
@@ -26,21 +22,29 @@ class SparseMatrix:
 
     `partition` is "rows" (runs of rows, balanced by entries), "grid" (2D blocks, with a reduction), "metis" (rows
     grouped by pymetis), or "auto", which compares a few candidates on the model. `dtype` is float32 or float64.
+
+    The matrix may also be a *row source*: an object with a `shape`, whose `rows(start, stop)` gives those rows.
+    With the `comm` that the engine will get, each MPI rank keeps only its own tiles' entries. It takes them from the
+    row source if it can, or else from rank 0, whose `matrix` alone is used.
     """
 
     def __init__(
-        self, graph: gf.Graph, matrix: Any, partition: str = "auto", dtype: DTypeLike = np.float32, name: str = "matrix"
+        self,
+        graph: gf.Graph,
+        matrix: Any,
+        partition: str = "auto",
+        dtype: DTypeLike = np.float32,
+        name: str = "matrix",
+        *,
+        comm: Any = None,
     ) -> None:
         if not isinstance(graph, gf.Graph):
             raise gf.GraphError(f"SparseMatrix takes the graph first, not a {type(graph).__name__}.")
-        if partition != "auto" and partition not in _PARTITIONS:
-            raise gf.GraphError(f"The partition must be auto, {', '.join(_PARTITIONS)}, not {partition!r}.")
+        if partition != "auto" and partition not in PARTITIONS:
+            raise gf.GraphError(f"The partition must be auto, {', '.join(PARTITIONS)}, not {partition!r}.")
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise gf.GraphError(f"A SparseMatrix is float32 or float64, not {np.dtype(dtype)}.")
-        csr = _canonical(matrix, np.dtype(dtype))
-        plan = choose(csr, graph.target) if partition == "auto" else plan_for(_PARTITIONS[partition](csr, graph.target))
-        self.shape: tuple[int, int] = (int(csr.shape[0]), int(csr.shape[1]))
-        self.nnz = int(csr.nnz)
+        plan, self.shape, self.nnz = plan_matrix(graph, matrix, partition, np.dtype(dtype), gf.Ranks.of(comm))
         self.dtype = np.dtype(dtype)
         #: The partition in use. For "auto" it is the winner: "rows", "grid", or "rcm", which is rows after renumbering.
         self.partition = plan.name
@@ -88,27 +92,3 @@ def spmv(
     out = a.add_vector(name, axis=0) if out is None else checked("spmv's out", out, a.shape[:1], a.dtype)
     a._placed.multiply(graph, program, a.in_storage_order(x), a.in_storage_order(out, 0), name, _REDUCERS[reducer])
     return out
-
-
-def _canonical(matrix: Any, dtype: np.dtype) -> Any:
-    """CSR with sorted columns and no duplicates. The user's matrix is never changed."""
-    source = matrix if scipy.sparse.issparse(matrix) else np.asarray(matrix)
-    if source.ndim != 2 or source.dtype.kind not in "biuf":
-        hint = " Multiply its real and imaginary parts." * (source.dtype.kind == "c")
-        raise gf.GraphError(f"A SparseMatrix needs a real 2-d matrix, not {source.ndim}-d {source.dtype}.{hint}")
-    if source.dtype not in (np.float32, np.float64):
-        # Small integers would wrap around as duplicates are added up.
-        source = source.astype(np.float64)
-    try:
-        csr = scipy.sparse.csr_array(source)
-        csr.check_format(full_check=True)
-    except ValueError as error:
-        raise gf.GraphError(f"The matrix is malformed: {error}.") from None
-    if not csr.has_canonical_format:
-        csr = csr.copy()
-        csr.sum_duplicates()
-    with np.errstate(over="ignore"):
-        data = np.ascontiguousarray(csr.data, dtype)
-    if data.dtype != csr.dtype and len(too_large := csr.data[np.isinf(data) & np.isfinite(csr.data)]):
-        raise gf.GraphError(f"The matrix holds {too_large[0]:g}, which is too large for {dtype}. Use dtype=np.float64.")
-    return scipy.sparse.csr_array((data, np.ascontiguousarray(csr.indices), csr.indptr), shape=csr.shape)

@@ -29,6 +29,30 @@ class Packed(NamedTuple):
     column_cuts: Array
     #: The codelet's state fields, with a value for each part.
     state: dict[str, Array]
+    #: The parts whose layout, values and columns are here, if that is not all. Those arrays begin with the first.
+    held: range | None = None
+
+    def only(self, parts: range) -> Packed:
+        """Without the contents of the other parts."""
+        layout, values, columns = (
+            contents[cuts[parts.start] : cuts[parts.stop]]
+            for contents, cuts in (
+                (self.layout, self.layout_cuts),
+                (self.values, self.value_cuts),
+                (self.columns, self.column_cuts),
+            )
+        )
+        return self._replace(layout=layout, values=values, columns=columns, held=parts)
+
+
+def joined(runs: list[Packed]) -> Packed:
+    """Runs of rows that were packed separately, as if they had been packed together."""
+    arrays: list[Any] = []
+    for contents, cuts in ("layout", "layout_cuts"), ("values", "value_cuts"), ("columns", "column_cuts"):
+        arrays.append(np.concatenate([getattr(run, contents) for run in runs]))
+        arrays.append(_cuts(np.concatenate([np.diff(getattr(run, cuts)) for run in runs])))
+    state = {name: np.concatenate([run.state[name] for run in runs]) for name in runs[0].state}
+    return Packed._make([*arrays, state, None])
 
 
 def pack(matrix: Any, row_cuts: Array) -> Packed:

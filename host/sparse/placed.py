@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from graphflow.host.cuts import between
 from graphflow.host.placement import superstep
 from graphflow.host.sparse.partitions import Array, Layout
 from graphflow.host.sparse.plan import Plan, Share
+
+T = TypeVar("T")
 
 
 def add_stored_vector(
@@ -59,20 +61,46 @@ class PlacedPlan:
 class _PlacedShare:
     def __init__(self, graph: gf.Graph, share: Share, name: str) -> None:
         packed, self.results = share
-        tiles = self.results.tiles
+        tiles, held = self.results.tiles, packed.held
+        self._held = None if held is None else _Held(tiles, held, name)
         self._fields: dict[str, Any] = {
-            "layout": _add_parts(graph, packed.layout, packed.layout_cuts, tiles, f"{name}/layout"),
-            "values": _add_parts(graph, packed.values, packed.value_cuts, tiles, f"{name}/values"),
+            "layout": _add_parts(graph, packed.layout, packed.layout_cuts, tiles, f"{name}/layout", self._held),
+            "values": _add_parts(graph, packed.values, packed.value_cuts, tiles, f"{name}/values", self._held),
             **packed.state,
         }
-        self._columns = np.split(packed.columns, packed.column_cuts[1:])[:-1]
+        cuts = packed.column_cuts if held is None else packed.column_cuts[held.start : held.stop + 1]
+        self._columns = np.split(packed.columns, cuts[1:] - cuts[0])[:-1]
 
     def add_vertices(self, graph: gf.Graph, step: gf.ComputeSet, x: gf.Tensor, y: gf.Tensor) -> None:
-        xs, ys = [x.only(columns) for columns in self._columns], between(y, self.results.cuts)
-        graph.add_vertices(step, sparse.spmv, self.results.tiles, x=xs, y=ys, **self._fields)
+        xs = x.only_on_demand(self._held.supply(self._columns)) if self._held else list(map(x.only, self._columns))
+        graph.add_vertices(step, sparse.spmv, self.results.tiles, x=xs, y=between(y, self.results.cuts), **self._fields)
 
 
-def _add_parts(graph: gf.Graph, array: Array, cuts: Array, tiles: Array, name: str) -> Sequence[gf.Tensor]:
-    parts = between(graph.add_constant(array, name), cuts)
+class _Held(NamedTuple):
+    """This rank's parts, of those that are on `tiles`."""
+
+    tiles: Array
+    parts: range
+    name: str
+
+    def supply(self, contents: T) -> Callable[[range], T]:
+        def supply(wanted: range) -> T:
+            if range(*np.searchsorted(self.tiles, [wanted.start, wanted.stop]).tolist()) != self.parts:
+                raise gf.GraphError(
+                    f"The matrix {self.name!r} is shared between MPI ranks. Give Engine or estimate the same comm."
+                )
+            return contents
+
+        return supply
+
+
+def _add_parts(
+    graph: gf.Graph, array: Array, cuts: Array, tiles: Array, name: str, held: _Held | None = None
+) -> Sequence[gf.Tensor]:
+    if held is None:
+        constant = graph.add_constant(array, name)
+    else:
+        constant = graph.add_constant_on_demand(array.dtype, int(cuts[-1]), held.supply(array), name)
+    parts = between(constant, cuts)
     graph.set_tile_mapping(parts, tiles)
     return parts

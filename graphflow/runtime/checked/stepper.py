@@ -13,27 +13,35 @@ from graphflow.codelet.runner import runner_address
 from graphflow.compiler.schedule import Access, ComputeStep, Group, Schedule
 from graphflow.errors import CodeletError
 from graphflow.regions.arrays import Array, Ints, ints
+from graphflow.regions.boxes import Boxes
 from graphflow.runtime.checked.poison import Argument, element_at
 from graphflow.runtime.checked.vertex import CheckedVertex
+from graphflow.runtime.copying import CopyTable
 from graphflow.runtime.stepping import Staged, Stepper, in_order
 
 
 class CheckedStepper(Stepper):
     watches = True
 
-    def __init__(self, schedule: Schedule, variables: Ints, check_finite: bool) -> None:
+    def __init__(self, schedule: Schedule, variables: Ints, check_finite: bool, tracked: Boxes | None = None) -> None:
+        """`tracked` are the bytes of temporaries whose every write this process sees. By default that is all."""
         super().__init__(schedule, variables)
         self.check_finite = check_finite
         #: For each byte of each variable, whether it is undefined. Pages that are never written take no memory.
         self._undefined = [aligned_zeros(variable.nbytes) for variable in schedule.variables]
         shadows = ints([address_of(shadow) for shadow in self._undefined])
+        self._tracked, self._shadow_addresses = tracked, shadows
         temporary = np.isin(np.arange(len(shadows)), list(schedule.temporaries))
         accesses = [access for step in schedule.steps for access in step.accesses]
         self._shadows = {a: Staged(a, shadows) for a in accesses if temporary[a.boxes.space].any()}
 
     def begin(self) -> None:
-        for index in self.schedule.temporaries:
-            self._undefined[index][:] = 1
+        if self._tracked is None:
+            for index in self.schedule.temporaries:
+                self._undefined[index][:] = 1
+            return
+        ones = np.ones(int(self._tracked.size.sum()), np.uint8)
+        CopyTable.of(self._tracked.packed(), self._shadow_addresses, ints([address_of(ones)]), gather=False).run()
 
     def before(self, step: int) -> None:
         copy = self.schedule.steps[step]

@@ -1,0 +1,105 @@
+"""From a user's matrix to a plan, of which each MPI rank holds only its own tiles' entries."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import graphflow as gf
+from graphflow.host.sparse import partitions
+from graphflow.host.sparse.choosing import choose, grid_may_win
+from graphflow.host.sparse.packing import Packed, joined, pack
+from graphflow.host.sparse.partitions import Array, Layout
+from graphflow.host.sparse.plan import Plan, Share, plan_for
+from graphflow.host.sparse.sources import RowSource, canonical, is_row_source, rows_of
+
+PARTITIONS = {"rows": partitions.by_rows, "grid": partitions.by_grid, "metis": partitions.by_metis}
+#: A row source is counted this many rows at a time, and packed about this many entries at a time.
+_COUNTED_ROWS, _PACKED_ENTRIES = 1 << 15, 1 << 22
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    shape: tuple[int, int]
+    nnz: int
+
+
+class _Outline(NamedTuple):
+    """All that dealing out whole rows needs to know of a CSR matrix."""
+
+    shape: tuple[int, int]
+    nnz: int
+    indptr: Array
+    dtype: np.dtype
+
+
+def plan_matrix(graph: gf.Graph, matrix: Any, partition: str, dtype: np.dtype, ranks: gf.Ranks) -> Planned:
+    if ranks.size == 1:
+        return _whole(matrix, partition, dtype, graph.target)
+    tiles = graph.tiles_of_ranks(ranks)
+    with ranks.together():
+        by_rows = all(ranks.all_gather(is_row_source(matrix), "SparseMatrix")) and partition in ("rows", "auto")
+        if by_rows and (planned := _own_rows(matrix, partition, dtype, graph.target, ranks, tiles[ranks.rank])):
+            return planned
+        parts: list[Any] = [None] * ranks.size
+        if ranks.rank == 0:
+            whole = _whole(matrix, partition, dtype, graph.target)
+            parts = [whole._replace(plan=_only_on(whole.plan, each)) for each in tiles]
+        return ranks.all_to_all(parts, "SparseMatrix")[0]
+
+
+def _whole(matrix: Any, partition: str, dtype: np.dtype, target: gf.Target) -> Planned:
+    is_source = is_row_source(matrix)
+    csr = rows_of(matrix, 0, matrix.shape[0], dtype) if is_source else canonical(matrix, dtype)
+    # Renumbering needs every row in one place, and the choice must not depend on the number of ranks.
+    plan = choose(csr, target, not is_source) if partition == "auto" else plan_for(PARTITIONS[partition](csr, target))
+    return Planned(plan, (int(csr.shape[0]), int(csr.shape[1])), int(csr.nnz))
+
+
+def _own_rows(
+    source: RowSource, partition: str, dtype: np.dtype, target: gf.Target, ranks: gf.Ranks, tiles: range
+) -> Planned | None:
+    """None if the plan may have to cut rows into pieces."""
+    outline = _outline(source, dtype, ranks)
+    name, _, rows, columns, entry_tiles = partitions.by_rows(outline, target)
+    if entry_tiles is not None:
+        return None
+    own = _parts_on(rows, tiles)
+    mine = _packed(source, outline, rows.cuts[own.start : own.stop + 1])
+    packed = joined(ranks.all_gather(mine.only(range(0)), "SparseMatrix"))
+    layout = mine.layout.astype(packed.layout.dtype, copy=False)
+    packed = packed._replace(layout=layout, values=mine.values, columns=mine.columns, held=own)
+    if partition == "auto" and grid_may_win(outline, target, packed):
+        return None
+    return Planned(Plan(name, columns, Share(packed, rows), None), outline.shape, outline.nnz)
+
+
+def _packed(source: RowSource, outline: _Outline, cuts: Array) -> Packed:
+    """A few tiles at a time, so that even this rank's own rows are never all held as CSR."""
+    first = np.flatnonzero(np.diff(outline.indptr[cuts[:-1]] // _PACKED_ENTRIES)) + 1
+    batches = [cuts[start : stop + 1] for start, stop in pairwise([0, *first, len(cuts) - 1])]
+    return joined([pack(rows_of(source, int(b[0]), int(b[-1]), outline.dtype), b - b[0]) for b in batches])
+
+
+def _outline(source: RowSource, dtype: np.dtype, ranks: gf.Ranks) -> _Outline:
+    height, width = map(int, source.shape)
+    first, last = (height * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+    lengths = np.empty(last - first, np.int32)
+    for start, stop in pairwise([*range(first, last, _COUNTED_ROWS), last]):
+        lengths[start - first : stop - first] = np.diff(rows_of(source, start, stop, dtype).indptr)
+    indptr = np.concatenate([[0], *ranks.all_gather(lengths, "SparseMatrix")], dtype=np.int64)
+    np.cumsum(indptr, out=indptr)
+    return _Outline((height, width), int(indptr[-1]), indptr, dtype)
+
+
+def _parts_on(results: Layout, tiles: range) -> range:
+    return range(*np.searchsorted(results.tiles, [tiles.start, tiles.stop]).tolist())
+
+
+def _only_on(plan: Plan, tiles: range) -> Plan:
+    def only(share: Share) -> Share:
+        return share._replace(packed=share.packed.only(_parts_on(share.results, tiles)))
+
+    return plan._replace(own=only(plan.own), lent=plan.lent and (only(plan.lent[0]), plan.lent[1]))

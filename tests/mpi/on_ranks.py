@@ -1,0 +1,199 @@
+"""What test_ranks.py runs under mpiexec: each function named on the command line, on every rank."""
+
+import os
+import random
+import signal
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import scipy.sparse
+from mpi4py import MPI
+from support.profiles import figures
+from support.random_programs import RandomGraph, sequence
+from support.reference import Reference
+from support.small import add_one, bump, ints, step
+
+import graphflow as gf
+from graphflow import apps, host
+from graphflow.apps.files.generators import parse_generator
+from graphflow.host.sparse import planning
+from graphflow.regions import keys
+
+WORLD = MPI.COMM_WORLD
+RANK, LAST = WORLD.rank, WORLD.size - 1
+
+
+def random_graphs():
+    for seed in range(int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 24))):
+        print(f"seed {seed}", file=sys.stderr)
+        with mock.patch.object(keys, "FOLD_ABOVE", 0 if seed % 2 else keys.FOLD_ABOVE):
+            _random_graph(
+                random.Random(100 * seed + WORLD.size), seed % 3, {5: "checked", 7: "python"}.get(seed % 8, "fast")
+            )
+
+
+def _random_graph(rng, depth, mode):
+    made = RandomGraph(rng)
+    piece = sequence([made.piece(depth), made.piece(depth)])
+    reference = Reference(made.graph, piece.program, made.owner, made.values)
+    for _ in range(2):
+        piece.run(reference)
+    profiles = []
+    for comm in (None, WORLD):
+        with gf.Engine(made.graph, piece.program, mode, 2, comm=comm) as engine:
+            delivered = []
+            engine.connect_stream("in", made.feed)
+            engine.connect_stream("out", delivered.append)
+            engine.run()
+            engine.run()
+            for twin in made.kept:
+                assert engine.read(twin.tensor).tobytes() == reference.read(twin).tobytes()
+            np.testing.assert_array_equal(engine.read(made.remote), made.rows)
+            np.testing.assert_array_equal(delivered, [] if comm and RANK else made.delivered)
+            profiles.append(figures(engine.profile()))
+    assert profiles[0] == profiles[1]
+
+
+class Watched:
+    """A row source that notes the most rows that it was asked for at once."""
+
+    def __init__(self, spec):
+        self.source = parse_generator(spec)
+        self.shape, self.most = self.source.shape, 0
+
+    def rows(self, start, stop):
+        self.most = max(self.most, stop - start)
+        return self.source.rows(start, stop)
+
+
+def _product(matrix, partition, comm, tiles=6):
+    graph, program = gf.Graph(gf.Target.mk2(chips=2, tiles_per_chip=tiles)), gf.Sequence()
+    a = host.SparseMatrix(graph, matrix, partition, comm=comm)
+    x = a.add_vector("x")
+    y = host.spmv(graph, program, a, x)
+    with gf.Engine(graph, program, comm=comm) as engine:
+        engine.write(x, np.sin(np.arange(a.shape[1], dtype=np.float32)))
+        engine.run()
+        return engine.read(y).tobytes(), a.partition, a.nnz, figures(engine.profile())
+
+
+@mock.patch.object(planning, "_PACKED_ENTRIES", 1000)
+def sparse_matrices():
+    for spec, partition in ("poisson3d:9", "auto"), ("random:900:5", "auto"), ("poisson2d:30", "rows"):
+        source = Watched(spec)
+        shared = _product(source, partition, WORLD)
+        assert source.most < 0.6 * source.shape[0]
+        assert shared == _product(source, partition, None)
+    # Ranks with no rows.
+    assert _product(Watched("poisson2d:2"), "auto", WORLD, 1) == _product(Watched("poisson2d:2"), "auto", None, 1)
+    arrow = scipy.sparse.eye_array(3000, format="lil")
+    arrow[5, :] = 2
+    wide = scipy.sparse.random_array((150, 400), density=0.2, rng=0)
+    for matrix, partition in (wide, "grid"), (wide, "auto"), (arrow, "rows"), (wide, "metis"):
+        assert _product(None if RANK else matrix, partition, WORLD) == _product(matrix, partition, None)
+
+    graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=12)), gf.Sequence()
+    a = host.SparseMatrix(graph, Watched("poisson2d:30"), comm=WORLD)
+    host.spmv(graph, program, a, a.add_vector())
+    with pytest.raises(gf.GraphError, match="the same comm"):
+        gf.Engine(graph, program)
+
+
+def applications():
+    matrix = scipy.sparse.random_array((300, 300), density=0.02, rng=1, format="csr")
+    found = []
+    for comm in (None, WORLD):
+        settings = apps.Settings(
+            gf.Target.mk2(tiles_per_chip=8, bytes_per_tile=gf.Target.mk2().reserved_bytes + 20_000), comm=comm
+        )
+        power = apps.repeated_spmv(matrix, None, 5, normalize=True, verify=True, settings=settings)
+        search = apps.breadth_first_search(matrix, 3, settings=settings)
+        assert power.mismatch is None
+        found.append(
+            [power.vector.tobytes(), search.distances.tobytes(), *map(figures, (power.profile, search.profile))]
+        )
+    assert found[0] == found[1]
+
+
+@gf.codelet(cycles=1)
+def divide(x: gf.Input[np.int32], y: gf.Output[np.int32]):
+    if x[0] == 0:
+        raise ValueError("nothing to divide by")
+    y[0] = 12 // x[0]
+
+
+def _chain():
+    """The first tile counts down, and the last divides by the count."""
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=1, chips=WORLD.size))
+    count, quotient = ints(graph, [3], 0, "count"), ints(graph, [0], LAST, "quotient")
+    body = gf.Sequence(step(graph, bump, 0, x=count, by=-1), step(graph, divide, LAST, x=count, y=quotient))
+    return graph, count, quotient, body
+
+
+def reads_writes_and_errors():
+    graph, count, quotient, body = _chain()
+    programs = {"once": body, "long": gf.Repeat(10**12, body), "abort": gf.Sequence(body, gf.Abort("enough"))}
+    with gf.Engine(graph, programs, comm=WORLD) as engine:
+        with pytest.raises(gf.CodeletError, match="nothing to divide by"):
+            engine.run("long")
+        engine.write(count, [5])
+        with pytest.raises(gf.Aborted, match="enough"):
+            engine.run("abort")
+        # The ranks recover together.
+        engine.run("once")
+        assert engine.read(quotient).tolist() == [4]
+        assert engine.read(quotient, root=0).tolist() == ([] if RANK else [4])
+        with pytest.raises(gf.RankError, match="out of step: rank 0 is at run"):
+            engine.read(count) if RANK else engine.run("once")
+
+    graph, count, _, _ = _chain()
+    with gf.Engine(graph, gf.Copy(graph.add_input_stream("in", np.int32, 1), count), comm=WORLD) as engine:
+        with pytest.raises(gf.GraphError, match="not connected"):
+            engine.run()
+        engine.connect_stream("in", lambda: 1 / 0)
+        with pytest.raises(gf.RankError if RANK else ZeroDivisionError):
+            engine.run()
+
+
+def different_graphs():
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=4))
+    x, y = ints(graph, [1], 0, "x"), ints(graph, [1], 1, "y")
+    with pytest.raises(gf.RankError, match=f"rank {LAST} differs .* first in .*odd"):
+        gf.Engine(graph, step(graph, add_one, 1 + (RANK == LAST), "odd", x=x, y=y), comm=WORLD)
+    with pytest.raises(gf.GraphError, match="mpi4py communicator"):
+        gf.Engine(graph, gf.Sequence(), comm="world")
+
+
+def uncaught_error():
+    graph, _, _, body = _chain()
+    gf.Engine(graph, gf.Repeat(10**12, body), comm=WORLD).run()
+
+
+def _ending(end):
+    graph, count, _, body = _chain()
+    engine = gf.Engine(graph, gf.Repeat(10**12, body), comm=WORLD)
+    engine.write(count, [-1])
+    if RANK == LAST:
+        end()
+    engine.run()
+
+
+def killed():
+    _ending(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def exited():
+    _ending(sys.exit)
+
+
+def own_error():
+    _ending(lambda: {}["missing"])
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        globals()[name]()
+    if RANK == 0:
+        print("done")
