@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -225,6 +225,15 @@ class Placement:
     def element(self, key: int) -> str:
         variable, offset = self.keys.locate(key)
         return self.variables[variable].element(offset)
+
+    def split(self, boxes: Boxes, owners: Owners) -> tuple[Boxes, Ints]:
+        """Boxes of variables cut wherever the owner changes, and the owner of each piece."""
+        pieces, owner = owners.split_boxes(self.keys.keyed(boxes.simplified()))
+        # Unkeying may cut them further, so the owner travels with the item.
+        count = int(owner.max(initial=0)) + 1
+        pieces = self.keys.unkeyed(replace(pieces, item=pieces.item * count + owner))
+        item, owner = np.divmod(pieces.item, count)
+        return replace(pieces, item=item), owner
 
 
 class ByTile(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,15 +25,28 @@ class Bytecode(NamedTuple):
     visits: list[Ints]
 
 
+class Batch(NamedTuple):
+    """Code that stands for several rounds of a loop."""
+
+    code: list[Instruction]
+    rounds: int
+    #: How many ordinary rounds must come before the batches, and after them.
+    spare: int
+
+
+#: Given a loop's node, and the address at which a node counts its entries into a child.
+Batcher = Callable[[int, Callable[[int, int], int]], Batch | None]
+
+
 def decode(dtype: np.dtype) -> Instruction:
     """Turns the bytes of one element into an integer. A float loses its sign, so that -0.0 is zero."""
     spare = 64 - 8 * dtype.itemsize + is_float(dtype)
     return op.DECODE, spare, int(dtype.kind == "i" or not spare)
 
 
-def assemble(control: Control, steps: Sequence[Sequence[Instruction]]) -> Bytecode:
+def assemble(control: Control, steps: Sequence[Sequence[Instruction]], batcher: Batcher) -> Bytecode:
     """`steps` has the instructions that run each step."""
-    assembler = _Assembler(control, steps)
+    assembler = _Assembler(control, steps, batcher)
     depth: list[int] = []
     for index, node in enumerate(control.nodes):
         depth.append(2 + op.OVERLAP_WORDS + max((depth[child] for child in node.children), default=0))
@@ -48,8 +61,8 @@ def assemble(control: Control, steps: Sequence[Sequence[Instruction]]) -> Byteco
 
 
 class _Assembler:
-    def __init__(self, control: Control, steps: Sequence[Sequence[Instruction]]) -> None:
-        self.control, self.steps = control, steps
+    def __init__(self, control: Control, steps: Sequence[Sequence[Instruction]], batcher: Batcher) -> None:
+        self.control, self.steps, self.batcher = control, steps, batcher
         self.code: list[list[int]] = []
         self.start: dict[int, int] = {}
         cuts = starts_of(ints([len(node.children) for node in control.nodes]))
@@ -63,6 +76,16 @@ class _Assembler:
         for jump in jumps:
             self.code[jump][1] = len(self.code)
 
+    def counter(self, node: int, child: int) -> int:
+        return address_of(self.visits[node]) + WORD * child
+
+    def batches(self, batch: Batch) -> None:
+        again = self.emit(op.SET, batch.rounds)
+        too_few = self.emit(op.TAKE, 0, batch.spare)
+        self.code += map(list, batch.code)
+        self.emit(op.JUMP, again)
+        self.land(too_few)
+
     def call(self, index: int) -> None:
         node = self.control.nodes[index]
         if isinstance(node, Run):
@@ -71,10 +94,10 @@ class _Assembler:
             self.emit(op.CALL, self.start[index])
 
     def subroutine(self, index: int, node: Node) -> None:
-        self.start[index], visits = len(self.code), address_of(self.visits[index])
+        self.start[index] = len(self.code)
 
         def enter(position: int) -> None:
-            self.emit(op.VISIT, visits + WORD * position)
+            self.emit(op.VISIT, self.counter(index, position))
             self.call(node.children[position])
 
         match node:
@@ -86,10 +109,16 @@ class _Assembler:
                 if count is not None:
                     self.emit(op.SET, count)
                 self.emit(op.PUSH)
+                early = []
+                if batch := self.batcher(index, self.counter):
+                    for _ in range(batch.spare):
+                        early.append(self.emit(op.NEXT))
+                        enter(1)
+                    self.batches(batch)
                 test = self.emit(op.NEXT)
                 enter(1)
                 self.emit(op.JUMP, test)
-                self.land(test)
+                self.land(test, *early)
             case While(_, goes_on_if):
                 enter(0)
                 leave = self.emit(op.JUMP_IF)

@@ -25,13 +25,15 @@ from graphflow.compiler.schedule import (
 from graphflow.errors import Aborted, CodeletError, GraphError
 from graphflow.graph.streams import RemoteBuffer
 from graphflow.regions.arrays import Ints, ints
+from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
 from graphflow.runtime import team
 from graphflow.runtime.bytecode import Instruction, assemble, decode
 from graphflow.runtime.channels import HostChannel
 from graphflow.runtime.copying import CopyTable
-from graphflow.runtime.failures import raised_error
+from graphflow.runtime.failures import first_error
 from graphflow.runtime.kernels import entry, exception_of, kernel_address
+from graphflow.runtime.loops.batches import Batches
 from graphflow.runtime.phases import Call, Chunks, Phases
 from graphflow.runtime.stepping import Stepper
 from graphflow.runtime.storage import Storage
@@ -73,7 +75,9 @@ class Executor:
         #: For each stream, the instructions that call its callback.
         self._callback_tasks: dict[int, HostChannel] = {}
 
-        self._bytecode = assemble(schedule.control, [self._instructions(step) for step in range(len(schedule.steps))])
+        steps = [self._instructions(step) for step in range(len(schedule.steps))]
+        batches = Batches(schedule, storage.address, self._phases, self)
+        self._bytecode = assemble(schedule.control, steps, (lambda loop, visits: None) if stepper else batches.plan)
         code = self._bytecode.code
         calls = np.flatnonzero((code[:, 0] == op.HOST) & np.isin(code[:, 1], list(self._callback_tasks)))
         self._callback_sites = [(int(pc), int(code[pc, 1])) for pc in calls]
@@ -141,42 +145,54 @@ class Executor:
         # The tasks refer back to this object, and would keep its memory until a garbage collection.
         self._tasks.clear()
 
+    def work(self, index: int, addresses: Ints) -> list[Instruction]:
+        """A compute set or a copy, with the variables at these addresses."""
+        step = self._schedule.steps[index]
+        if isinstance(step, CopyStep):
+            return self._copy(index, step, addresses)
+        assert isinstance(step, ComputeStep)
+        return self._compute(index, step, addresses)
+
+    def exchanges(self, index: int) -> tuple[list[Instruction], list[Instruction], Intervals]:
+        """What passes between ranks before and after a step, and the addresses that it uses."""
+        return [], [], Intervals.empty()
+
+    def counters(self, index: int) -> list[tuple[int, int]]:
+        """The words that a run of a compute set or a copy adds to, and how much."""
+        ledger = self._ledgers[index]
+        return [(address_of(ledger[op.RUNS :]), 1), (self._register(op.TILES), int(ledger[0]))]
+
     def _instructions(self, index: int) -> list[Instruction]:
         step = self._schedule.steps[index]
-        code = self._host(partial(self._stepper.before, index)) if self._stepper and self._stepper.watches else []
-        if isinstance(step, ComputeStep):
-            code += self._compute(index, step)
-        elif isinstance(step, CopyStep):
-            code += self._copy(index, step)
+        code = self.on_host(partial(self._stepper.before, index)) if self._stepper and self._stepper.watches else []
+        if isinstance(step, ComputeStep | CopyStep):
+            code += self.work(index, self._storage.address)
         elif isinstance(step, TransferStep):
             code += self._transfer(index, step)
         elif isinstance(step, TestStep):
             code += self._load_value(step.accesses[0])
         elif isinstance(step, PrintStep):
-            code += self._host(partial(_print, step, self._gather(step.accesses[0], ~0)))
+            code += self.on_host(partial(_print, step, self._gather(step.accesses[0], ~0)))
         elif isinstance(step, AbortStep):
-            code += self._host(partial(_abort, step))
+            code += self.on_host(partial(_abort, step))
         return [*code, self._count(index)]
 
     def _count(self, index: int) -> Instruction:
         return op.COUNT, address_of(self._ledgers[index]), 0
 
-    def _compute(self, index: int, step: ComputeStep) -> list[Instruction]:
+    def _compute(self, index: int, step: ComputeStep, variables: Ints) -> list[Instruction]:
         counter = self._tallies.get(index)
         results = counter.results if counter else np.zeros(0, np.int64)
         if self._stepper:
-            code = self._host(self._stepper.prepare(step, results))
+            code = self.on_host(self._stepper.prepare(step, results))
         else:
-            traffic, workers = self._schedule.traffic[index], self._schedule.target.workers
-            phases = plan_superstep(step, traffic, self._storage.address, workers, address_of(results), self._phases)
-            code = _run(phases, index)
+            code = _run(plan_superstep(self._schedule, index, variables, address_of(results), self._phases), index)
         if counter:
             call = Call(kernel_address(tally), counter.table, ints([0, 1]))
             code += _run(self._phases.add([Chunks([call], ints([1]), ints([0]))]))
         return code
 
-    def _copy(self, index: int, step: CopyStep) -> list[Instruction]:
-        variables = self._storage.address
+    def _copy(self, index: int, step: CopyStep, variables: Ints) -> list[Instruction]:
         if not self._schedule.traffic[index].overwritten[step.accesses[0]].any():
             return _run(self._phases.copies([CopyTable.of(step.pairs, variables, variables, gather=True)]))
         buffer = ints([self._phases.staging(int(step.pairs.size.sum()))])
@@ -192,7 +208,7 @@ class Executor:
         if isinstance(step.channel, RemoteBuffer):
             return (self._load_value(step.accesses[1]) if step.row is None else [(op.SET, step.row, 0)]) + move
         self._callback_tasks[len(self._tasks)] = host
-        callback, move = self._host(host.serve), [(op.ADVANCE, words, 0), *move]
+        callback, move = self.on_host(host.serve), [(op.ADVANCE, words, 0), *move]
         return callback + move if step.inward else move + callback
 
     def _load_value(self, access: Access) -> list[Instruction]:
@@ -204,7 +220,7 @@ class Executor:
     def _register(self, register: int) -> int:
         return address_of(self._machine) + WORD * register
 
-    def _host(self, task: Callable[[], None], when: int = 0) -> list[Instruction]:
+    def on_host(self, task: Callable[[], None], when: int = 0) -> list[Instruction]:
         self._tasks.append(task)
         return [(op.HOST, len(self._tasks) - 1, when)]
 
@@ -214,10 +230,8 @@ class Executor:
         for chunk in np.flatnonzero(self._chunks[:, team.FAILED_STATUS]):
             vertex, status, exception = self._chunks[chunk, team.FAILED_ROW :].tolist()
             self._chunks[chunk, team.FAILED_STATUS] = 0
-            group = self._phases.groups[chunk]
-            assert group is not None
-            failures.append((group, vertex, exception_of(status, exception)))
-        return raised_error(self._schedule.steps[step], *min(failures, key=lambda f: f[0].number[f[1]]))
+            failures.append((self._phases.groups[chunk], vertex, exception_of(status, exception)))
+        return first_error(self._schedule.steps[step], failures)
 
     def _bad_row(self, index: int) -> GraphError:
         step = self._schedule.steps[index]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import traceback
+from typing import Any
 
 from graphflow.codelet.capture import Digest
 from graphflow.compiler.schedule import Group, Step
@@ -25,6 +26,11 @@ def vertex_error(
     # Ranks that fail in one step agree on the lowest vertex.
     error.__dict__["_vertex"] = int(group.number[vertex])
     return error
+
+
+def first_error(step: Step, failures: list[tuple[Any, int, BaseException]]) -> CodeletError:
+    """Of groups' vertices that failed in one step, the lowest."""
+    return raised_error(step, *min(failures, key=lambda failure: failure[0].number[failure[1]]))
 
 
 def raised_error(

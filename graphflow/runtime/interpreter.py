@@ -19,6 +19,8 @@ INSTRUCTION_WORDS = 3
     DECODE,  # VALUE = its low 64 - a bits, sign-extended if b
     PUSH,  # start a loop of VALUE rounds
     NEXT,  # start a round of that loop, or end it and jump to a
+    TAKE,  # start a batch of VALUE rounds of that loop if b more would be left, or else jump to a
+    ADD,  # end the batch: for each of the b pairs at address a, add the second to the word at the first
     JUMP,  # to a
     JUMP_IF,  # to a if VALUE == b
     CALL,  # the code at a
@@ -29,7 +31,7 @@ INSTRUCTION_WORDS = 3
     PART,  # end one of its parts
     JOIN,  # end it
     END,
-) = range(20)
+) = range(22)
 
 # The machine's registers. The clocks count modelled cycles: on the tiles, on the host link in and out, and hidden.
 CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, TILES, INWARD, OUTWARD, HIDDEN, REGISTERS = range(12)
@@ -54,8 +56,9 @@ def interpret(machine: int) -> int:
     code, team, stack = peek(machine, CODE), peek(machine, TEAM), peek(machine, STACK)
     pc, top = peek(machine, PC), peek(machine, TOP)
     deadline = nanoseconds() + _SLICE_NANOSECONDS
-    now, executed, reason = 0, 0, PAUSED
-    while now < deadline and reason == PAUSED:
+    now, executed, reason, in_batch = 0, 0, PAUSED, False
+    # In the middle of a batch, the tiles are at different steps.
+    while (now < deadline or in_batch) and reason == PAUSED:
         instruction = code + pc * INSTRUCTION_WORDS * WORD
         operation, a, b = peek(instruction, 0), peek(instruction, 1), peek(instruction, 2)
         pc += 1
@@ -79,6 +82,14 @@ def interpret(machine: int) -> int:
                 add(stack, top - 1, -1)
             else:
                 pc, top = a, top - 1
+        elif operation == TAKE:
+            in_batch = peek(stack, top - 1) >= peek(machine, VALUE) + b
+            add(stack, top - 1, -peek(machine, VALUE) * in_batch)
+            pc = pc if in_batch else a
+        elif operation == ADD:
+            for pair in range(b):
+                add(peek(a, 2 * pair), 0, peek(a, 2 * pair + 1))
+            in_batch = False
         elif operation == JUMP or operation == JUMP_IF:
             pc = a if operation == JUMP or peek(machine, VALUE) == b else pc
         elif operation == PUSH or operation == CALL:
@@ -106,7 +117,7 @@ def interpret(machine: int) -> int:
             add(a, STARTED, 1)
         elif operation == WAIT:
             if not _arrived(a, deadline):
-                pc, now = pc - 1, deadline
+                pc, now, in_batch = pc - 1, deadline, False
         else:
             top = _overlap(operation, machine, stack, top)
         if executed % 256 == 0:

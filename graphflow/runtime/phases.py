@@ -95,6 +95,11 @@ class Phases:
         # Until it has been timed, a phase is taken to be worth sharing.
         return [self.keep(ints([team.SHARE_ABOVE_NANOSECONDS, 0, *cuts]))]
 
+    def apart(self, part: Chunks) -> Ints:
+        """The addresses of chunks that belong to no phase, for a kernel to run."""
+        rows = self._chunk_rows(part)
+        return self.keep(rows) + rows.strides[0] * np.arange(len(rows))
+
     def table(self) -> Ints:
         return np.concatenate(self._rows)
 

@@ -8,13 +8,14 @@ Each field is passed in one of three ways:
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from graphflow.buffers import CACHE_LINE
 from graphflow.compiler.layout import contiguous_views
-from graphflow.compiler.schedule import Access, ComputeStep, Group, Traffic
+from graphflow.compiler.schedule import Access, ComputeStep, Group, Schedule
 from graphflow.regions.arrays import Ints, Mask, round_up, run_starts, starts_of, totals
 from graphflow.regions.boxes import Boxes
 from graphflow.runtime.copying import CopyTable, moved
@@ -27,10 +28,33 @@ _SCRATCH_BYTES = 1 << 15
 _VERTEX_WEIGHT = 128
 
 
-def plan_superstep(
-    step: ComputeStep, traffic: Traffic, variables: Ints, workers: int, results: int, phases: Phases
-) -> list[int]:
+def plan_superstep(schedule: Schedule, index: int, variables: Ints, results: int, phases: Phases) -> list[int]:
     """`variables` and `results` are the addresses of the variables, and of the cycles that the vertices return."""
+    gathers, chunks = superstep_chunks(
+        schedule, index, variables, results, phases, lambda _, weight, total: phases.cuts(weight, total)
+    )
+    return phases.copies(gathers) + phases.add(chunks)
+
+
+def gathers_first(schedule: Schedule, index: int, variables: Ints) -> bool:
+    """Whether a compute set or a copy needs a shared buffer."""
+    step, overwritten = schedule.steps[index], schedule.traffic[index].overwritten
+    if isinstance(step, ComputeStep):
+        return any(_Field(access, overwritten[access], variables).shared.any() for access in step.accesses)
+    return bool(overwritten[step.accesses[0]].any())
+
+
+def superstep_chunks(
+    schedule: Schedule,
+    index: int,
+    variables: Ints,
+    results: int,
+    phases: Phases,
+    cut: Callable[[Group, Ints, int], Ints],
+) -> tuple[list[CopyTable], list[Chunks]]:
+    """The copies that fill the shared buffer, and the vertices. `cut` is given their weights and the step's total."""
+    step, traffic, workers = schedule.steps[index], schedule.traffic[index], schedule.target.workers
+    assert isinstance(step, ComputeStep)
     fields = {access: _Field(access, traffic.overwritten[access], variables) for access in step.accesses}
     address = phases.staging(sum(int(field.shared_bytes.sum()) for field in fields.values()))
     gathers = []
@@ -41,12 +65,12 @@ def plan_superstep(
             boxes = access.boxes.where(field.shared[access.boxes.item])
             gathers.append(CopyTable.of(boxes, variables, field.address, gather=True))
 
-    weights = [_weights(group) for group in step.groups]
+    weights = [vertex_weights(group) for group in step.groups]
     total = sum(int(weight.sum()) for weight in weights)
     chunks = []
     for group, weight in zip(step.groups, weights, strict=True):
         own = {name: fields[access] for name, access in group.fields.items()}
-        cuts, addresses, scratch = _lay_out_scratch(group, own, phases.cuts(weight, total), phases)
+        cuts, addresses, scratch = _lay_out_scratch(group, own, cut(group, weight, total), phases)
         table = vertex_table(group, addresses, results, phases.keep)
         calls = [
             *_private_copies(own, scratch, cuts, variables, gather=True),
@@ -55,7 +79,7 @@ def plan_superstep(
         ]
         place = np.add.reduceat(group.tile, cuts[:-1]) / np.diff(cuts)
         chunks.append(Chunks(calls, np.add.reduceat(weight, cuts[:-1]), place, group))
-    return phases.copies(gathers) + phases.add(chunks)
+    return gathers, chunks
 
 
 class _Field:
@@ -77,7 +101,7 @@ def _padded(nbytes: Ints) -> Ints:
     return np.where(nbytes < CACHE_LINE, round_up(nbytes, 8), round_up(nbytes, CACHE_LINE))
 
 
-def _weights(group: Group) -> Ints:
+def vertex_weights(group: Group) -> Ints:
     weight = np.full(len(group), _VERTEX_WEIGHT)
     for access in group.fields.values():
         weight += totals(access.vertex, access.touched_bytes, len(group))

@@ -205,14 +205,20 @@ def _work(team: int, member: int) -> int:
 def _run_chunk(team: int, member: int, index: int) -> None:
     chunk, frame = peek(team, CHUNKS) + index * CHUNK_WORDS * WORD, member + FRAME * WORD
     poke(frame, BASE, peek(peek(chunk, BASE_AT), 0) if peek(chunk, BASE_AT) else peek(member, SCRATCH))
+    if run_calls(chunk, frame):
+        poke(chunk, FAILED_ROW, peek(frame, ROW))
+        poke(chunk, FAILED_STATUS, peek(frame, STATUS))
+        poke(chunk, FAILED_EXCEPTION, peek(frame, EXCEPTION))
+        release(team, FAILED, 1)
+
+
+def run_calls(chunk: int, frame: int) -> bool:
+    """Whether one failed."""
     for call in range(0, 4 * CALLS, 4):
         kernel = peek(chunk, call)
         if kernel and call_kernel(kernel, peek(chunk, call + 1), peek(chunk, call + 2), peek(chunk, call + 3), frame):
-            poke(chunk, FAILED_ROW, peek(frame, ROW))
-            poke(chunk, FAILED_STATUS, peek(frame, STATUS))
-            poke(chunk, FAILED_EXCEPTION, peek(frame, EXCEPTION))
-            release(team, FAILED, 1)
-            break
+            return True
+    return False
 
 
 def _member(team: int, member: int) -> int:

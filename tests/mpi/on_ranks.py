@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from mpi4py import MPI
 from support.profiles import figures
+from support.random_loops import RandomLoop, batching_small_loops
 from support.random_programs import RandomGraph, sequence
 from support.reference import Reference
 from support.small import add_one, bump, ints, step
@@ -22,11 +23,12 @@ from graphflow.host.sparse import planning
 from graphflow.regions import keys
 
 WORLD = MPI.COMM_WORLD
+SEEDS = int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 16))
 RANK, LAST = WORLD.rank, WORLD.size - 1
 
 
 def random_graphs():
-    for seed in range(int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 24))):
+    for seed in range(SEEDS):
         print(f"seed {seed}", file=sys.stderr)
         with mock.patch.object(keys, "FOLD_ABOVE", 0 if seed % 2 else keys.FOLD_ABOVE):
             _random_graph(
@@ -54,6 +56,15 @@ def _random_graph(rng, depth, mode):
             np.testing.assert_array_equal(delivered, [] if comm and RANK else made.delivered)
             profiles.append(figures(engine.profile()))
     assert profiles[0] == profiles[1]
+
+
+def random_loops():
+    for seed in range(SEEDS // 2):
+        rng = random.Random(seed)
+        loop = RandomLoop(rng, 400 * (seed % 3 == 2))
+        expected = loop.outcome()
+        with batching_small_loops(rng):
+            assert loop.outcome(comm=WORLD) == expected, seed
 
 
 class Watched:

@@ -30,7 +30,7 @@ def launch(ranks, *arguments, cwd=None):
 @pytest.mark.parametrize(
     ("ranks", "names"),
     [
-        (2, "random_graphs applications reads_writes_and_errors"),
+        (2, "random_graphs random_loops applications reads_writes_and_errors"),
         (3, "random_graphs sparse_matrices reads_writes_and_errors different_graphs"),
     ],
 )

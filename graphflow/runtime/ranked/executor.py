@@ -9,10 +9,12 @@ import numpy as np
 from graphflow.buffers import address_of
 from graphflow.compiler.schedule import Parallel, PrintStep, Schedule, TransferStep
 from graphflow.regions.arrays import Ints
+from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
 from graphflow.runtime.bytecode import Instruction
 from graphflow.runtime.channels import HostChannel
 from graphflow.runtime.executor import Executor, Prices
+from graphflow.runtime.loops.reach import extents
 from graphflow.runtime.ranked.messages import Messages
 from graphflow.runtime.ranked.post import Post
 from graphflow.runtime.ranked.share import Share
@@ -83,6 +85,12 @@ class RankExecutor(Executor):
         if self._post:
             self._post.close()
 
+    def exchanges(self, index: int) -> tuple[list[Instruction], list[Instruction], Intervals]:
+        assert self._post is not None
+        keys = Intervals.concatenate([side for messages in self._messages[index] for side in messages])
+        addresses = extents(self._schedule.placement.keys.boxes(keys), self._storage.address)
+        return self._post.instructions[2 * index], self._post.instructions[2 * index + 1], addresses
+
     def _instructions(self, index: int) -> list[Instruction]:
         if self._post is None:
             exchanges = [exchange for pair in self._messages for exchange in pair]
@@ -92,7 +100,7 @@ class RankExecutor(Executor):
         *work, count = [self._count(index)] if on_host and self._ranks.rank else super()._instructions(index)
         if index in self._tallies:
             flag = address_of(self._tallies[index].log[FULL:])
-            after = [*after, *self._host(self._compare_tiles, when=flag)]
+            after = [*after, *self.on_host(self._compare_tiles, when=flag)]
         return [*before, *work, *after, count]
 
     def _own_vertices(self, schedule: Schedule) -> dict[int, FixedCycles]:

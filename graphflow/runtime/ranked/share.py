@@ -28,12 +28,7 @@ class Share:
 
     def by_rank(self, boxes: Boxes) -> tuple[Boxes, Ints]:
         """Boxes of variables cut wherever the rank changes, and the rank of each piece."""
-        keys = self.placement.keys
-        pieces, tile = self.owners.split_boxes(keys.keyed(boxes.simplified()))
-        # Unkeying may cut them further, so the rank travels with the item.
-        pieces = keys.unkeyed(replace(pieces, item=pieces.item * self.ranks.size + tile))
-        item, rank = np.divmod(pieces.item, self.ranks.size)
-        return replace(pieces, item=item), rank
+        return self.placement.split(boxes, self.owners)
 
     def own(self, boxes: Boxes) -> Boxes:
         pieces, rank = self.by_rank(boxes)
