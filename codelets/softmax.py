@@ -17,6 +17,8 @@ from graphflow.codelets.lanes import LANES, put, take
 EXP = 6
 #: For each row: two folds across lanes and workers, and a division.
 _ROW = 15
+#: This many exponentials are added up before their sum joins one in float64.
+_BLOCK = 32 * LANES
 _SCALING = row_cycles(VECTOR, _ROW)
 
 
@@ -96,13 +98,16 @@ def codelets(dtype: np.dtype) -> Softmax:
     @gf.codelet(cycles=_cycles(2), supervisor=True)
     def softmax_measure(x: Input, powers: Output, peak: Output, out: Output[np.float64]) -> None:
         """powers[n] = exp(x[n] - peak), or 0 if all are -inf. out[1, 2] = the peak, and the sum of the powers."""
-        n, top, total = x.size, _peak(x, 0, x.size), simd.splat(0.0, LANES)
+        n, top, total = x.size, _peak(x, 0, x.size), 0.0
         shift = kind(0) if top == -np.inf else top
-        for i in range(0, n, LANES):
-            v = exp(take(x, i, n - i, -np.inf) - shift)
-            put(powers, i, n - i, v)
-            total = total + simd.cast(v, np.float64)
-        peak[0], out[0, 0], out[0, 1] = top, top, simd.sum(total)
+        for start in range(0, n, _BLOCK):
+            block = simd.zeros(x, LANES)
+            for i in range(start, min(n, start + _BLOCK), LANES):
+                v = exp(take(x, i, n - i, -np.inf) - shift)
+                put(powers, i, n - i, v)
+                block = block + v
+            total += np.float64(simd.sum(block))
+        peak[0], out[0, 0], out[0, 1] = top, top, total
 
     def scale(x: Any, peak: Any, row: Any, out: Any) -> None:
         factor = kind(math.exp(peak[0] - row[0]) / row[1])

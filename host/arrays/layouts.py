@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import graphflow as gf
+from graphflow.codelets.lanes import LANES
 from graphflow.host.arrays.ir import Node, Shape
 from graphflow.host.cuts import between, even_cuts
 from graphflow.host.gemm.dense import add_matmul_input
@@ -54,7 +55,7 @@ class WholeRows(Layout):
 
 @dataclass(frozen=True)
 class FewParts(WholeRows):
-    """As `WholeRows`, except that a row which has to be shared is cut into only a few equal parts."""
+    """As `WholeRows`, except that a row which has to be shared is cut into only a few nearly equal parts."""
 
     def _shared(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
         rows, tiles = node.size // self.length, graph.target.num_tiles
@@ -63,8 +64,9 @@ class FewParts(WholeRows):
         if not 1 < parts <= tiles // rows or not _fits(graph, self.length // parts, node):
             return super()._shared(graph, node, name)
         tensor = graph.add_variable(node.dtype, node.shape, name)
-        cuts = np.arange(rows * parts + 1) * self.length // parts
-        graph.set_tile_mapping(between(tensor.flatten(), cuts), np.arange(rows * parts))
+        # Only a row's last part can end inside a vector.
+        starts = np.arange(rows)[:, None] * self.length + even_cuts(-(-self.length // LANES), parts)[:-1] * LANES
+        graph.set_tile_mapping(between(tensor.flatten(), np.append(starts, node.size)), np.arange(starts.size))
         return tensor
 
 

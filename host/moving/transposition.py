@@ -92,8 +92,9 @@ def _in_blocks(flat: gf.Tensor, shape: Sequence[int], block: Sequence[int]) -> g
             shapes = ([*shape[:axis], length, *shape[axis + 1 :]] for length in (size - rest, rest))
             return gf.concat([_in_blocks(*part, block) for part in zip(parts, shapes, strict=True)], axis)
     sides = np.minimum(shape, block).tolist()
-    counts = [size // side for size, side in zip(shape, sides, strict=True)]
-    return flat.reshape(*counts, *sides).transpose(0, 3, 1, 4, 2, 5).reshape(shape)
+    batch, down, across = (size // side for size, side in zip(shape, sides, strict=True))
+    # In the order in which they are turned, so that the host reads straight through them.
+    return flat.reshape(batch, across, down, *sides).transpose(0, 3, 2, 4, 1, 5).reshape(shape)
 
 
 def _matrix_axes(order: list[int]) -> tuple[list[int], list[int], list[int]]:

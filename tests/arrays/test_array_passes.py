@@ -261,11 +261,11 @@ def test_the_work_of_the_passes_grows_as_the_program_does(step, monkeypatch):
     """Nodes added are counted in place of time."""
 
     def build(b, x, length):
-        for _ in range(length):
+        for _ in range(length if step == "chain" else length // 3):
             x = b.apply("sin", x) if step == "chain" else b.apply("add", b.apply("sin", x), b.apply("cos", x))
         return x
 
-    functions, added, add = [function_of(lambda b, x, n=n: build(b, x, n), (5,)) for n in (100, 400)], [], Builder.add
+    functions, added, add = [function_of(lambda b, x, n=n: build(b, x, n), (5,)) for n in (99, 396)], [], Builder.add
     monkeypatch.setattr(Builder, "add", lambda self, node: added.append(None) or add(self, node))
     counts = []
     for function in functions:

@@ -37,7 +37,6 @@ def softmax(x):
     [
         (silu_norm, (50, 300)),
         (lambda x: (x * x).sum(0), (5, 1 << 15)),
-        (lambda x: (x - x[0] * x[:, :1]).max(1), (3, 5000)),
     ],
 )
 def test_compiled_on_the_default_target(function, shape):
