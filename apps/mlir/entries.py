@@ -36,12 +36,12 @@ class Translated(NamedTuple):
 
 
 def find_entry(module: Module, name: str | None) -> Any:
-    ops = list(module.root.walk())
-    functions = {kinds.attribute(op, "sym_name"): op for op in ops if op.name == "func.func" and op.regions[0].blocks}
+    every = list(module.root.walk())
+    functions = {kinds.attribute(op, "sym_name"): op for op in every if op.name == "func.func" and op.regions[0].blocks}
     if not functions:
         raise MlirError(f"{module.name} defines no function. Give it a func.func to run.")
     if name is None:
-        called = {kinds.attribute(op, "callee") for op in ops if op.name == "func.call"}
+        called = {kinds.attribute(op, "callee") for op in every if op.name == "func.call"}
         public = [key for key, op in functions.items() if kinds.attribute(op, "sym_visibility", "") != "private"]
         for names in ([key for key in functions if key == "main"], public, [k for k in functions if k not in called]):
             if len(names) == 1:

@@ -60,7 +60,10 @@ def point(indices: Sequence[Node]) -> Window:
 
 
 def subview(t: Translator, view: MemRef, window: Window) -> MemRef:
-    window = checked(t, window, view.shape)
+    return _narrowed(t, view, checked(t, window, view.shape))
+
+
+def _narrowed(t: Translator, view: MemRef, window: Window) -> MemRef:
     start = offset(t, window.offsets, view.strides, view.offset)
     strides = tuple(outer * inner for outer, inner in zip(view.strides, window.strides, strict=True))
     return MemRef(view.buffer, window.sizes, strides, start if (number := known(start)) is None else number)
@@ -128,10 +131,16 @@ def scattered(t: Translator, x: Node, view: MemRef, values: Node) -> Node:
         return reshaped(t, values, x.shape)
     if not values.size:
         return x
+    _check_distinct(view.shape, view.strides)
     flat = reshaped(t, x, [x.size])
     if isinstance(view.offset, Node):
         return reshaped(t, b.put(flat, _places(t, view), values), x.shape)
     return reshaped(t, b.update(flat, IndexMap.of(view.shape, view.strides, [view.offset]), values), x.shape)
+
+
+def _check_distinct(sizes: Shape, strides: Sequence[int]) -> None:
+    if any(size > 1 and not stride for size, stride in zip(sizes, strides, strict=True)):
+        raise MlirError("A stride of 0 would write one element several times. Give the destination another stride.")
 
 
 def _places(t: Translator, view: MemRef) -> Any:
@@ -149,14 +158,15 @@ def element(t: Translator, view: MemRef, indices: Sequence[Node]) -> MemRef:
 def read_window(t: Translator, x: Node, window: Window) -> Node:
     index = _index_map(window := checked(t, window, x.shape))
     if index is None or isinstance(x, Constant):
-        return gathered(t, x, subview(t, whole(x), window))
+        return gathered(t, x, _narrowed(t, whole(x), window))
     return t.builder.view(x, index)
 
 
 def write_window(t: Translator, x: Node, window: Window, values: Node) -> Node:
+    _check_distinct(window.sizes, window.strides)
     index = _index_map(window := checked(t, window, x.shape))
     if index is None or index.is_identity(x.shape):
-        return scattered(t, x, subview(t, whole(x), window), values)
+        return scattered(t, x, _narrowed(t, whole(x), window), values)
     return t.builder.update(x, index, values)
 
 

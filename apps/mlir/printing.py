@@ -1,4 +1,4 @@
-"""The text that MLIR's runner utilities print. Each class is the tag of an `Emit`, and spells the array that it gets."""
+"""The text that MLIR's runner utilities print. Each class is the tag of an `Emit`, and spells its array."""
 
 from __future__ import annotations
 

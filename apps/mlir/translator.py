@@ -51,6 +51,11 @@ def translates(*names: str, lanewise: bool = False, moves: bool = False) -> Call
     return register
 
 
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > MOST_ELEMENTS or len(shape) > MOST_AXES:
+        raise MlirError(f"The shape {shape} is over the limit of {MOST_ELEMENTS:,} elements and {MOST_AXES} axes.")
+
+
 @dataclass(frozen=True)
 class Jump:
     """What a branch gives in place of results."""
@@ -166,8 +171,8 @@ class Translator:
                 or kinds.is_complex(kind) != isinstance(value, Complex)
             ):
                 raise MlirError(f"{what} {kind}, but the value is {value.dtype} of shape {value.shape}.")
-            if kinds.is_shaped(kind) and (math.prod(value.shape) > MOST_ELEMENTS or len(value.shape) > MOST_AXES):
-                raise MlirError(f"The shape {value.shape} is over the limit of 2^36 elements and {MOST_AXES} axes.")
+            if kinds.is_shaped(kind):
+                check_size(value.shape)
 
     def symbol(self, op: Operation, name: str) -> Operation:
         """The function or global of that name, in the nearest module round the op that has one."""

@@ -83,6 +83,19 @@ def test_memrefs_alias():
     assert_all_equal(call("memrefs", "aliases", x), copied, np.where(np.arange(8) == 3, 7, copied.ravel()))
 
 
+def test_a_global_a_reshaped_memref_and_a_symbol():
+    text = """
+    ml_program.global private @sizes(dense<[3, 2]> : tensor<2xindex>) : tensor<2xindex>
+    func.func @main(%x: memref<6xf32>, %row: index) -> f32 {
+      %sizes = ml_program.global_load_const @sizes : tensor<2xindex>
+      %shape = bufferization.to_buffer %sizes : tensor<2xindex> to memref<2xindex>
+      %grid = memref.reshape %x(%shape) : (memref<6xf32>, memref<2xindex>) -> memref<?x?xf32>
+      %y = affine.load %grid[symbol(%row) + 1, 0] : memref<?x?xf32>
+      return %y : f32
+    }"""
+    assert run(text, np.arange(6, dtype=np.float32), 1) == [4]
+
+
 def test_a_loop_may_swap_memrefs():
     assert_all_equal(call("memrefs", "swaps", whole(3, dtype=np.int32)), 8 * whole(3))
 
@@ -150,6 +163,8 @@ COPY = """%y = linalg.generic {{indexing_maps = [affine_map<(i) -> ({})>, affine
         ("%y = arith.addf %x, %z : tensor<4xf32>", "Syntax error: the value %z is not defined"),
         ("%y = arith.addf %x, %f : f32", "Syntax error: operand is used with type f32"),
         ("%y = arith.maxf %c0, %c0 : index", "arith.maxf does not take int64"),
+        ('cf.assert %c0, "a message that is long, and that somebody forgot to close', "Syntax error"),
+        ("%y = arith.constant 1 : i99999999999", "Syntax error: this integer type is too wide"),
         ("%y = arith.constant 1 : i4", "The type i4 is not supported"),
         ("%y = arith.constant dense<[1, 2]> : tensor<3xi8>", r"The constant has the shape \(2,\)"),
         ("%y = arith.constant dense<300> : tensor<3xi8>", "The number 300 does not fit"),
@@ -159,6 +174,7 @@ COPY = """%y = linalg.generic {{indexing_maps = [affine_map<(i) -> ({})>, affine
         ("%y = tensor.extract %x[%c4] : tensor<4xf32>", "The index 4 is out of range"),
         ("memref.store %f, %m[%c4] : memref<4xf32>", "The index 4 is out of range"),
         ("%y = tensor.extract_slice %x[2] [3] [1] : tensor<4xf32> to tensor<3xf32>", "The slice .* is out of range"),
+        ("%y = tensor.insert_slice %x into %x[0] [4] [0] : tensor<4xf32> into tensor<4xf32>", "A stride of 0"),
         (COPY.format("i + 1"), "The indexing map reaches index 4"),
         (COPY.format("i mod 0"), "An affine map divides by 0"),
         (COPY.format("i, i"), "linalg.generic indexes 2 axes"),

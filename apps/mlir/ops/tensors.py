@@ -14,7 +14,7 @@ from graphflow.apps.mlir import memory
 from graphflow.apps.mlir.errors import MlirError
 from graphflow.apps.mlir.kinds import attribute, dtype_of, grouped, is_complex, mixed, shape_of
 from graphflow.apps.mlir.nests import nest_results
-from graphflow.apps.mlir.translator import Translator, translates
+from graphflow.apps.mlir.translator import Translator, check_size, translates
 from graphflow.apps.mlir.values import Complex, Value, partwise, settled
 from graphflow.host.arrays.ir import Node, Shape
 from graphflow.host.arrays.ops import Constant
@@ -36,6 +36,7 @@ def shape_with(kind: Attribute, dynamic: Sequence[Node]) -> Shape:
 
 
 def zeros(t: Translator, kind: Attribute, shape: Shape) -> Value:
+    check_size(shape)
     part = t.builder.constant(0, dtype_of(kind), shape)
     return Complex(part, part) if is_complex(kind) else part
 
@@ -178,7 +179,12 @@ def _generate(t: Translator, op: Operation, *sizes: Node) -> Value:
 @translates("tensor.pad")
 def _pad(t: Translator, op: Operation, *operands: Value) -> Value:
     (x,), before, after = grouped(op, operands)
-    low, high = sizes_from(mixed(op, "static_low", before)), sizes_from(mixed(op, "static_high", after))
+    low, high = (
+        [settled(size, "The padding") for size in mixed(op, name, dynamic)]
+        for name, dynamic in (("static_low", before), ("static_high", after))
+    )
+    if min(low + high, default=0) < 0:
+        raise MlirError("The padding is negative. Crop with tensor.extract_slice.")
     shape = tuple(map(sum, zip(low, x.shape, high, strict=True)))
     # The region is not run for the source's own places, where it may well index out of range.
     inside = t.builder.constant(False, shape=x.shape)

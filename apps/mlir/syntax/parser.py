@@ -13,10 +13,11 @@ from xdsl.context import Context
 from xdsl.dialects import builtin, get_all_dialects
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.parser.affine_parser import AffineParser
 from xdsl.utils.exceptions import ParseError
-from xdsl.utils.mlir_lexer import MLIRTokenKind
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
 
 from graphflow.apps.mlir.errors import MlirError
 from graphflow.apps.mlir.kinds import dtype_of, is_complex
@@ -76,9 +77,15 @@ def read_module(text: str, name: str) -> Module:
     raise MlirError(message, (name, bisect.bisect(starts, min(position, len(text.rstrip())))))
 
 
+class _Lexer(MLIRLexer):
+    # xDSL's pattern takes exponential time to find that a string is not closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
 class _Parser(Parser):
     def __init__(self, context: Context, text: str, name: str) -> None:
-        super().__init__(context, text, name)
+        super().__init__(context, "", name)
+        self._resume_from(ParserState(_Lexer(Input(text, name))))
         #: Where each op begins, and each of those that are being read.
         self.starts: dict[Operation, int] = {}
         self.started: list[int] = []
@@ -110,6 +117,12 @@ class _Parser(Parser):
             self.raise_error(f"the value {operand.span.text} is not defined", operand.span)
         return super().resolve_operand(operand, type)
 
+    def _parse_optional_integer_or_float_type(self) -> Any:
+        # xDSL works out the range of any width, however much memory that takes.
+        if re.match(r"[su]?i\d{5}", self._current_token.text):
+            self.raise_error("this integer type is too wide")
+        return super()._parse_optional_integer_or_float_type()
+
     def parse_optional_location(self) -> Any:
         # Front ends define the aliases of locations after their uses, which xDSL refuses.
         if self.parse_optional_keyword("loc") is None:
@@ -136,6 +149,10 @@ class _Parser(Parser):
 
     def parse_affine_map(self) -> AffineMap:
         return _SemiAffineParser(self._parser_state).parse_affine_map()
+
+    def parse_affine_map_of_ssa_ids(self) -> Any:
+        found, names = _SemiAffineParser(self._parser_state).parse_affine_map_of_ssa_ids()
+        return found, [self.resolve_operand(UnresolvedOperand(name, 0), builtin.IndexType()) for name in names]
 
     def parse_untyped_elements(self, kind: Any) -> Any:
         """A global's first value, which takes its type from the global."""
@@ -173,7 +190,11 @@ class _Parser(Parser):
 
 
 class _SemiAffineParser(AffineParser):
-    """Allows a symbol as a factor or a divisor."""
+    """Allows a symbol as a factor or a divisor, and `symbol(%n)` in a subscript."""
+
+    def _parse_primary(self, parse_optional_bare_id: Any) -> AffineExpr:
+        self.parse_optional_keyword("symbol")
+        return super()._parse_primary(parse_optional_bare_id)
 
     def _create_binop_expr(self, lhs: AffineExpr, rhs: AffineExpr, binop: Any) -> AffineExpr:
         if binop.text in _NONLINEAR:

@@ -18,6 +18,18 @@ def _reshape(parser: Parser, op: Parts) -> None:
     op.results = [parser.parse_type()]
 
 
+@spelled("memref.reshape")
+def _reshape_by_sizes(parser: Parser, op: Parts) -> None:
+    source = parser.parse_unresolved_operand()
+    with parser.in_parens():
+        sizes = parser.parse_unresolved_operand()
+    kind = colon_type(parser, op)
+    op.operands, op.results = (
+        list(parser.resolve_operands([source, sizes], kind.inputs, parser.pos)),
+        list(kind.outputs),
+    )
+
+
 @spelled("tensor.empty")
 def _empty(parser: Parser, op: Parts) -> None:
     op.operands, op.results = indices(parser), [colon_type(parser, op)]
@@ -87,6 +99,12 @@ def _program_global(parser: Parser, op: Parts) -> None:
         parser.parse_punctuation(")")
     op.attributes["type"] = colon_type(parser, op)
     op.attributes |= parser.parse_optional_attr_dict()
+
+
+@spelled("ml_program.global_load", "ml_program.global_load_const")
+def _load_global(parser: Parser, op: Parts) -> None:
+    op.attributes["global"] = parser.parse_symbol_name()
+    op.results = [colon_type(parser, op)]
 
 
 @spelled("bufferization.to_tensor", "bufferization.to_memref", "bufferization.to_buffer")
