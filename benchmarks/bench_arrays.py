@@ -22,7 +22,7 @@ from graphflow.apps.running import Settings
 
 Shape = tuple[int, ...]
 #: A short case is called often enough to take this long, and a contender is timed for about that long in all.
-_BATCH_SECONDS, _CONTENDER_SECONDS = 0.005, 0.5
+_BATCH_SECONDS, _CONTENDER_SECONDS = 0.02, 0.5
 _FUSION = ("fuse_loops", "fuse_inputs")
 
 
