@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean build/installed
 
 demo: .venv/.base
 	$(BIN)/graphflow spmv random:100000:10 --rounds 100 --normalize --verify
@@ -9,13 +9,18 @@ demo: .venv/.base
 test: lint
 	$(BIN)/pytest -q -n auto
 
-# mypy cannot follow setuptools' package-dir mapping, so it checks a copy laid out as installed.
-lint: .venv/.test
+lint: .venv/.test build/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed
-	cp -R graphflow build/typed/ && cp -R apps codelets host build/typed/graphflow/
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache graphflow
+	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache graphflow
+
+docs: .venv/.docs build/installed
+	$(BIN)/mkdocs build
+
+# Neither mypy nor MkDocs can follow setuptools' package-dir mapping, so they read a copy laid out as installed.
+build/installed:
+	rm -rf $@ && mkdir -p $@
+	cp -R graphflow $@/ && cp -R apps codelets host $@/graphflow/
 
 bench: .venv/.bench
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit 1; done
@@ -30,6 +35,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.test .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.docs .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[gpt2,$*]"
 	touch $@

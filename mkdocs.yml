@@ -1,0 +1,32 @@
+site_name: graphflow
+site_dir: build/site
+strict: true
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks:
+  - tools/site_pages.py
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/installed]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+nav:
+  - index.md
+  - Programming: [programming-model.md, codelets.md, debugging.md, array-programs.md, mlir.md, mpi.md, poplar.md, examples.md]
+  - Profiling: [profiling.md, tuning.md, cost-model.md, profile-format.md]
+  - Ops: [ops.md, matmul.md, transformer-ops.md]
+  - Applications: [sparse.md, graph-algorithms.md, gpt2.md, gpt2-profile.md, files.md]
+  - Reference: [api.md, performance.md, architecture.md]
