@@ -7,7 +7,7 @@ demo: .venv/.base
 	$(BIN)/graphflow spmv random:100000:10 --rounds 100 --normalize --verify
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.test build/installed
 	$(BIN)/ruff check .
@@ -36,5 +36,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.test .venv/.docs .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[gpt2,$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[gpt2,$*]"
 	touch $@

@@ -153,3 +153,17 @@ def rethrow(typing_context: Any, code: Any, exception: Any) -> Any:
             convention.return_status_propagate(builder, status)
 
     return _on_words(2, generate)
+
+
+@intrinsic
+def call_with_pointers(typing_context: Any, function: Any, count: Any, pointers: Any) -> Any:
+    """Calls `int function(int count, void *, ...)` with a tuple of addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, number, items = args
+        addresses = [builder.inttoptr(builder.extract_value(items, i), I8.as_pointer()) for i in range(len(pointers))]
+        kind = ir.FunctionType(I32, [I32, *[I8.as_pointer()] * len(pointers)])
+        status = builder.call(builder.inttoptr(address, kind.as_pointer()), [builder.trunc(number, I32), *addresses])
+        return builder.sext(status, I64)
+
+    return types.int64(types.int64, types.int64, pointers), generate

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from graphflow.codelet.pointers import WORD, nanoseconds, peek, poke, sleep
-from graphflow.runtime.foreign import call_with_pointers
+from graphflow.codelet.pointers import WORD, call_with_pointers, nanoseconds, peek, poke, sleep
 from graphflow.runtime.team import FAILED, HELPERS, run_phase, wants_sharing
 
 # An instruction is an operation and two operands, a and b.

@@ -39,7 +39,8 @@ def test_an_estimate_makes_no_engine(run, command, monkeypatch):
     assert report["estimate"] and report["seconds"]["run"] == 0 and saved.measured is None
     assert report["model"]["cycles"] == saved.cycles.total > 0
     assert bool(report["assumptions"]) == (command[0] in ("bfs", "mst"))
-    assert run(*command, "--tiles", 4, "--estimate", "--profile", "p.txt") == (0, saved.summary() + "\n", "")
+    code, out, err = run(*command, "--tiles", 4, "--estimate", "--profile", "p.txt")
+    assert (code, out.endswith(saved.summary() + "\n"), "plan: " in out, err) == (0, True, command[0] == "gemm", "")
     assert Path("p.txt").read_text(encoding="utf-8") == saved.report() + "\n"
 
 
