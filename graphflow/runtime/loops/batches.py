@@ -138,7 +138,7 @@ class Batches:
         held_back = np.bincount(touched.label[touched.touch(messages)], minlength=blocks) > 0
         share = np.ceil(totals(block_of, weight, blocks) * (nbytes / weight.sum())).astype(np.int64)
         reach = Reach.of(touched, written, blocks)
-        front = plan_wavefront(reach, share, held_back, len(period), periods, self._phases.threads)
+        front = plan_wavefront(reach, share, held_back, len(period), periods, self._phases.threads, schedule.ranks.size)
         return front and (front, works)
 
     def _sweep(
