@@ -36,5 +36,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.test .venv/.docs .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[gpt2,$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[gpt2,mlir,$*]"
 	touch $@

@@ -11,7 +11,7 @@ from typing import Any
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).resolve().parents[1]
-PUBLIC = ["graphflow", "graphflow.simd", "graphflow.host", "graphflow.apps", "graphflow.apps.files"]
+PUBLIC = ["graphflow" + name for name in ("", ".simd", ".host", ".apps", ".apps.files", ".apps.gpt2", ".apps.mlir")]
 
 
 def on_files(files: Any, config: Any) -> Any:

@@ -44,7 +44,7 @@ def ranks() -> gf.Ranks:
 def _joined_ranks() -> gf.Ranks:
     if MPI_FLAG not in sys.argv[1:]:
         if (copies := gf.Ranks.launched()) > 1:
-            warn(f"This is one of {copies:,} copies that each do the whole job. To share it, add {MPI_FLAG}.")
+            warn(f"Each of {copies:,} copies is doing the whole job. {MPI_FLAG} shares spmv, bfs, mst or gemm.")
         return gf.Ranks.of(None)
     try:
         from mpi4py import MPI

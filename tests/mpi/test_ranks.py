@@ -94,4 +94,4 @@ def test_the_flag_without_the_extra_says_what_to_install(monkeypatch, capsys):
 def test_a_launcher_without_the_flag_gets_a_warning(monkeypatch, capsys):
     monkeypatch.setenv("PMI_SIZE", "4")
     code, _, err = invoke(main, ["gemm", "4", "4", "4", "--estimate"], monkeypatch, capsys)
-    assert (code, "one of 4 copies" in err, "--mpi" in err) == (0, True, True)
+    assert (code, "Each of 4 copies" in err, "--mpi" in err) == (0, True, True)
