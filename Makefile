@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench clean build/installed
+.PHONY: demo test test-all lint docs bench clean build/installed
 
 demo: .venv/.base
 	$(BIN)/graphflow spmv random:100000:10 --rounds 100 --normalize --verify
 
 test: lint
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
+
+test-all: lint
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.test build/installed

@@ -16,7 +16,8 @@ import graphflow as gf
 from graphflow import apps
 from graphflow.apps.files.generators import parse_generator
 
-SIDE, ROUNDS, TURNS = 160, 200, 4
+#: After many more rounds, a vector of ones overflows, and mat-vec takes its slow path for NaN.
+SIDE, ROUNDS, TURNS = 160, 30, 5
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
@@ -32,7 +33,8 @@ def child(side: int, chips: int, tiles: int, rounds: int) -> None:
     log.addHandler(listener)
     log.setLevel(logging.DEBUG)
     settings = apps.Settings(gf.Target.mk2(chips=chips, tiles_per_chip=tiles), threads=1 if comm else 2, comm=comm)
-    result = apps.repeated_spmv(parse_generator(f"poisson3d:{side}"), None, rounds, settings=settings)
+    start = None if rounds <= ROUNDS else np.zeros(side**3)
+    result = apps.repeated_spmv(parse_generator(f"poisson3d:{side}"), start, rounds, settings=settings)
     own = [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, *max(sent, default=(0, 0))]
     megabytes, messages, size = np.max(settings.ranks.all_gather(own), axis=0).tolist()
     if settings.ranks.rank == 0:
@@ -55,7 +57,7 @@ def main() -> None:
     alone, shared = ({key: min(turn[key] for turn in side) for key in side[0]} for side in zip(*turns, strict=True))
     table("", "One process, two threads", "Two ranks, one thread each", "Ratio")
     for name, key in ("The rounds", "run"), ("The whole job", "whole"):
-        row(name, f"{alone[key]:.2f} s", f"{shared[key]:.2f} s", f"{alone[key] / shared[key]:.2f}× the speed")
+        row(name, f"{alone[key]:.3g} s", f"{shared[key]:.3g} s", f"{alone[key] / shared[key]:.2f}× the speed")
     row("Peak memory", f"{alone['peak']:.0f} MB", f"{shared['peak']:.0f} MB", f"{shared['peak'] / alone['peak']:.0%}")
 
     heading("What the busiest rank sends in a round")

@@ -114,7 +114,8 @@ class Engine:
                 if runtime.channels[stream.name].rows is None:
                     advice = f"Call engine.connect_stream({stream.name!r}, ...) first."
                     self._ranks.fail(GraphError(f"{stream} is not connected. {advice}"))
-            self._ranks.meet(f"run({name!r})")
+            if self._ranks.size > 1:
+                self._ranks.meet(f"run({name!r})")
             on_pause = self._reporter(name, runtime.executor, progress) if progress else lambda: None
             try:
                 self._running = True

@@ -64,6 +64,8 @@ class Executor:
     ) -> None:
         self._schedule, self._storage, self._channels, self._stepper = schedule, storage, channels, stepper
         self._machine = np.zeros(op.REGISTERS, np.int64)
+        # Setting a word takes half as long through a memoryview, which the shortest runs notice.
+        self._registers = self._machine.data
         self._ledgers = np.zeros((len(schedule.steps), op.LEDGER_WORDS), np.int64)
         self._ledgers[:, :3] = prices.cycles
         self._tallies = {
@@ -116,7 +118,7 @@ class Executor:
             self._bytecode.code[pc, :2] = (op.HOST, task) if self._callback_tasks[task].callback else (op.JUMP, pc + 1)
         if self._stepper:
             self._stepper.begin()
-        self._machine[op.PC], self._machine[op.TOP] = self._bytecode.entries[name], 0
+        self._registers[op.PC], self._registers[op.TOP] = self._bytecode.entries[name], 0
         try:
             self._team.begin()
             while (reason := self._interpret()) != op.FINISHED:

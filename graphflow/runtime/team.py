@@ -61,6 +61,7 @@ class Team:
 
     def __init__(self, threads: int, chunks: int, scratch_bytes: int) -> None:
         self.words = aligned_zeros(WORD * (_MEMBERS + threads * _MEMBER_WORDS)).view(np.int64)
+        self._quick = self.words.data
         self.words[THREADS], self.words[CHUNKS] = threads, chunks
         self.address = address_of(self.words)
         self._scratch = [aligned_zeros(scratch_bytes) for _ in range(threads)]
@@ -74,11 +75,11 @@ class Team:
     def begin(self) -> None:
         if self._process != os.getpid():
             self._forget_helpers()
-        with self._wanted:
-            self.words[STATE], self.words[FAILED] = RUNNING, 0
+        with self._lock:
+            self._quick[STATE], self._quick[FAILED] = RUNNING, 0
 
     def end(self) -> None:
-        self.words[STATE] = IDLE
+        self._quick[STATE] = IDLE
 
     def start_helpers(self) -> None:
         native = entry(_help)
@@ -108,7 +109,8 @@ class Team:
             thread.join()
 
     def _forget_helpers(self) -> None:
-        self._process, self._wanted = os.getpid(), threading.Condition()
+        self._process, self._lock = os.getpid(), threading.RLock()
+        self._wanted = threading.Condition(self._lock)
         self._helpers: dict[int, threading.Thread] = {}
         # A fork in the middle of another thread's run leaves chunks in the queues.
         self.words[_MEMBERS + QUEUE :: _MEMBER_WORDS] = 0

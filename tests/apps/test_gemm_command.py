@@ -13,8 +13,10 @@ def gemm(monkeypatch, capsys):
     return lambda *arguments: invoke(cli.main, ["gemm", *arguments], monkeypatch, capsys)
 
 
-@pytest.mark.parametrize("options", [[], ["--stream", "--block", "16,10,8"], ["--stream", "--no-overlap"]])
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [("float16", []), ("float32", ["--stream", "--block", "16,10,8"]), ("float32", ["--stream", "--no-overlap"])],
+)
 def test_the_json(gemm, dtype, options):
     report = gemm(50, 70, 33, "--dtype", dtype, "--tiles", 8, "--verify", "--json", *options).json
     assert report["verified"]

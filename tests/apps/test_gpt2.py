@@ -174,6 +174,7 @@ def test_a_loss_that_is_not_finite_stops_the_training_and_nothing_is_saved(run, 
     assert code == 1 and "Use a lower learning rate" in err and not (tmp_path / "saved").exists()
 
 
+@pytest.mark.slow
 def test_float16_rounds_the_matrices_and_trains_float32_originals(run, checkpoint, weights):
     # Python mode spares compiling every product again.
     options = {"dtype": np.float16, "settings": Settings(gf.Target.mk2(tiles_per_chip=2), mode="python")}

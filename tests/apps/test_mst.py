@@ -46,6 +46,7 @@ def test_ties_fall_the_same_way_on_any_target(algorithm):
 
 
 @pytest.mark.parametrize(("algorithm", "room"), [("boruvka", 6000), ("prim", 2000)])
+@pytest.mark.slow
 def test_checked_mode_finds_nothing_and_costs_the_same(algorithm, room):
     matrix = random_matrix(4, 40) + matrix_of(40, [20] * 30, range(30))
     fast, checked = (check(matrix, algorithm, settings=cramped(9, room, m)) for m in ("fast", "checked"))

@@ -18,7 +18,7 @@ SCRIPT = """
 import numpy as np, graphflow as gf, helpers
 @gf.codelet
 def fill(y: gf.Output[np.int64]):
-    y[:] = helpers.value() + np.ones(2).sum()
+    y[:] = helpers.value() + len(np.empty(2))
 graph = gf.Graph()
 y = graph.add_variable(np.int64, 1)
 graph.map_linearly(y)

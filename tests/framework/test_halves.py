@@ -44,6 +44,7 @@ def test_every_value_loads_exactly_and_stores_round_to_even(dtype):
     assert_converts(np.concatenate([subnormal_ties, np.float32([65519.99, 65520, 1e30, -3.4e38, 1e-30])]), dtype)
 
 
+@pytest.mark.slow
 def test_conversions_need_no_hardware_support():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "every_value"]
     result = subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, capture_output=True, text=True)

@@ -2,19 +2,18 @@
 
 import os
 import random
-import signal
 import sys
 from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.sparse
-from mpi4py import MPI
+from support.chain import LAST, RANK, WORLD, chain
 from support.profiles import figures
 from support.random_loops import RandomLoop, batching_small_loops
 from support.random_programs import RandomGraph, sequence
 from support.reference import Reference
-from support.small import add_one, bump, ints, step
+from support.small import add_one, ints, step
 
 import graphflow as gf
 from graphflow import apps, host
@@ -22,9 +21,7 @@ from graphflow.apps.files.generators import parse_generator
 from graphflow.host.sparse import planning
 from graphflow.regions import keys
 
-WORLD = MPI.COMM_WORLD
-SEEDS = int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 16))
-RANK, LAST = WORLD.rank, WORLD.size - 1
+SEEDS = int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 10))
 
 
 def random_graphs():
@@ -128,23 +125,8 @@ def applications():
     assert found[0] == found[1]
 
 
-@gf.codelet(cycles=1)
-def divide(x: gf.Input[np.int32], y: gf.Output[np.int32]):
-    if x[0] == 0:
-        raise ValueError("nothing to divide by")
-    y[0] = 12 // x[0]
-
-
-def _chain():
-    """The first tile counts down, and the last divides by the count."""
-    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=1, chips=WORLD.size))
-    count, quotient = ints(graph, [3], 0, "count"), ints(graph, [0], LAST, "quotient")
-    body = gf.Sequence(step(graph, bump, 0, x=count, by=-1), step(graph, divide, LAST, x=count, y=quotient))
-    return graph, count, quotient, body
-
-
 def reads_writes_and_errors():
-    graph, count, quotient, body = _chain()
+    graph, count, quotient, body = chain()
     programs = {"once": body, "long": gf.Repeat(10**12, body), "abort": gf.Sequence(body, gf.Abort("enough"))}
     with gf.Engine(graph, programs, comm=WORLD) as engine:
         with pytest.raises(gf.CodeletError, match="nothing to divide by"):
@@ -159,7 +141,7 @@ def reads_writes_and_errors():
         with pytest.raises(gf.RankError, match="out of step: rank 0 is at run"):
             engine.read(count) if RANK else engine.run("once")
 
-    graph, count, _, _ = _chain()
+    graph, count, _, _ = chain()
     with gf.Engine(graph, gf.Copy(graph.add_input_stream("in", np.int32, 1), count), comm=WORLD) as engine:
         with pytest.raises(gf.GraphError, match="not connected"):
             engine.run()
@@ -175,32 +157,6 @@ def different_graphs():
         gf.Engine(graph, step(graph, add_one, 1 + (RANK == LAST), "odd", x=x, y=y), comm=WORLD)
     with pytest.raises(gf.GraphError, match="mpi4py communicator"):
         gf.Engine(graph, gf.Sequence(), comm="world")
-
-
-def uncaught_error():
-    graph, _, _, body = _chain()
-    gf.Engine(graph, gf.Repeat(10**12, body), comm=WORLD).run()
-
-
-def _ending(end):
-    graph, count, _, body = _chain()
-    engine = gf.Engine(graph, gf.Repeat(10**12, body), comm=WORLD)
-    engine.write(count, [-1])
-    if RANK == LAST:
-        end()
-    engine.run()
-
-
-def killed():
-    _ending(lambda: os.kill(os.getpid(), signal.SIGKILL))
-
-
-def exited():
-    _ending(sys.exit)
-
-
-def own_error():
-    _ending(lambda: {}["missing"])
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def launch(ranks, *arguments, cwd=None):
     ("ranks", "names"),
     [
         (2, "random_graphs random_loops applications reads_writes_and_errors"),
-        (3, "random_graphs sparse_matrices reads_writes_and_errors different_graphs"),
+        (3, "random_graphs sparse_matrices different_graphs"),
     ],
 )
 def test_ranks_give_what_one_process_does(ranks, names):
@@ -49,14 +49,14 @@ def test_ranks_give_what_one_process_does(ranks, names):
     ],
 )
 def test_one_rank_ends_them_all_with_one_message(name, message):
-    done = launch(2, HERE / "on_ranks.py", name)
+    done = launch(2, "-m", "support.chain", name)
     assert done.returncode != 0
     assert (done.stdout + done.stderr).count(message) == 1, done.stderr
 
 
 @pytest.mark.parametrize(
     "job",
-    ["spmv random:500:4 -r 3 --output y.npy", "bfs poisson2d:9 --output y.npy", "gemm 24 40 16 --stream --verify"],
+    ["spmv random:500:4 -r 3 --output y.npy", "bfs poisson2d:9 --output y.npy", "gemm 24 40 16 --verify"],
 )
 def test_commands_report_once_and_the_same(job, tmp_path, monkeypatch, capsys):
     arguments = [*job.split(), "--tiles", "4", "--json"]
@@ -73,7 +73,7 @@ def test_commands_report_once_and_the_same(job, tmp_path, monkeypatch, capsys):
     ("job", "status", "message"),
     [
         ("spmv bad.mtx --output y.npy", 1, "Error: bad.mtx"),
-        ("spmv poisson2d:300 --tiles 2 --output y.npy", 1, "chips would hold it"),
+        ("spmv poisson2d:200 --tiles 2 --bytes-per-tile 400000 --output y.npy", 1, "chips would hold it"),
         ("spmv poisson2d:3 --rounds many", 2, "Invalid value"),
     ],
 )

@@ -54,6 +54,7 @@ def test_any_plan_gives_the_product(m, k, n, choices, with_bias):
 
 
 @pytest.mark.parametrize(("m", "n"), [(13, 43), (1, 75), (7, 1)])
+@pytest.mark.slow
 def test_checked_mode_and_an_out_that_is_an_input(m, n):
     rng = np.random.default_rng(2)
     x, y = rng.standard_normal((m, 75), np.float32), rng.standard_normal((75, n), np.float32)

@@ -73,6 +73,7 @@ def test_reduce_has_numpys_dtypes(dtype):
 @pytest.mark.parametrize(
     ("op", "dtype", "axis"), [("prod", "i1", 1), ("min", "u8", 0), ("max", "f2", 0), ("all", "f2", 1), ("any", "?", 1)]
 )
+@pytest.mark.slow
 def test_the_other_ops_and_dtypes_in_checked_mode(op, dtype, axis):
     values = np.random.default_rng(3).choice([0, 3, -1], (6, 37), p=[0.02, 0.5, 0.48]).astype(dtype)
     check_reductions(*setting(), values, [(op, axis)], "one tile", mode="checked")
@@ -206,6 +207,7 @@ def test_layer_norm_with_a_mean_of_10000_spreads(shape, mapping):
 
 @pytest.mark.parametrize("mapping", ["linear", "one tile", "scattered"])
 @pytest.mark.parametrize("shape", [(9, 37), (2, 1101), (12_001,)])
+@pytest.mark.slow
 def test_layer_norm_of_whole_and_split_rows_in_checked_mode(shape, mapping):
     check_layer_norm(*setting(70), shape, mapping, mode="checked")
 
