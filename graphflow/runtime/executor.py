@@ -80,7 +80,7 @@ class Executor:
         steps = [self._instructions(step) for step in range(len(schedule.steps))]
         batches = Batches(schedule, storage.address, self._phases, self)
         self._bytecode = assemble(schedule.control, steps, (lambda loop, visits: None) if stepper else batches.plan)
-        code = self._bytecode.code
+        code, self._sweeps = self._bytecode.code, batches.sweeps
         calls = np.flatnonzero((code[:, 0] == op.HOST) & np.isin(code[:, 1], list(self._callback_tasks)))
         self._callback_sites = [(int(pc), int(code[pc, 1])) for pc in calls]
         self._chunks = self._phases.table()
@@ -132,6 +132,11 @@ class Executor:
                 elif reason == op.BAD_ROW:
                     raise self._bad_row(b)
                 on_pause()
+        except BaseException:
+            self._registers[op.IN_BATCH] = 0
+            for sweep in self._sweeps:
+                sweep.reset()
+            raise
         finally:
             self._team.end()
 

@@ -33,7 +33,7 @@ INSTRUCTION_WORDS = 3
 ) = range(22)
 
 # The machine's registers. The clocks count modelled cycles: on the tiles, on the host link in and out, and hidden.
-CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, TILES, INWARD, OUTWARD, HIDDEN, REGISTERS = range(12)
+CODE, TEAM, STACK, PC, TOP, VALUE, WINDOW, IN_BATCH, TILES, INWARD, OUTWARD, HIDDEN, REGISTERS = range(13)
 # A step's ledger starts with its fixed cost on each of the first three clocks.
 RUNS, RETURNED, LEDGER_WORDS = 3, 4, 5
 # A channel is an array of rows on the host.
@@ -55,7 +55,7 @@ def interpret(machine: int) -> int:
     code, team, stack = peek(machine, CODE), peek(machine, TEAM), peek(machine, STACK)
     pc, top = peek(machine, PC), peek(machine, TOP)
     deadline = nanoseconds() + _SLICE_NANOSECONDS
-    now, executed, reason, in_batch = 0, 0, PAUSED, False
+    now, executed, reason, in_batch = 0, 0, PAUSED, peek(machine, IN_BATCH) != 0
     # In the middle of a batch, the tiles are at different steps.
     while (now < deadline or in_batch) and reason == PAUSED:
         instruction = code + pc * INSTRUCTION_WORDS * WORD
@@ -123,6 +123,7 @@ def interpret(machine: int) -> int:
             now = nanoseconds()
     poke(machine, PC, pc)
     poke(machine, TOP, top)
+    poke(machine, IN_BATCH, in_batch)
     return reason
 
 

@@ -53,3 +53,28 @@ def test_an_unknown_optimisation_is_named(monkeypatch):
     monkeypatch.setenv("GRAPHFLOW_DISABLE", "wavefront")
     with pytest.raises(gf.GraphError, match="wavefronts and swaps, not 'wavefront'"):
         gf.Engine(gf.Graph(), gf.Sequence())
+
+
+@gf.codelet(cycles=2)
+def count_to_ten(x: gf.InOut[np.int32]):
+    if x[0] == 10:
+        raise ValueError("enough")
+    x[0] += 1
+
+
+def test_a_failed_batch_is_counted_as_far_as_it_got_and_the_engine_runs_again(caplog):
+    graph, tiles = gf.Graph(gf.Target.mk2(tiles_per_chip=16)), np.arange(16)
+    x, steps = graph.add_variable(np.int32, (16, 1)), graph.add_compute_set()
+    graph.set_tile_mapping(x, tiles[:, None])
+    graph.add_vertices(steps, count_to_ten, tiles, x=x)
+    with batching_small_loops(random.Random(1)), caplog.at_level(logging.DEBUG, "graphflow"):
+        engine = gf.Engine(graph, gf.Repeat(8, gf.Execute(steps)))
+    assert "batches of 8 rounds" in caplog.text
+    # The sweep meets tile 1's failure first, and tile 6's comes first in the program.
+    engine.write(x, np.array([0, 3, 0, 0, 0, 0, 5, *[0] * 9])[:, None])
+    with pytest.raises(gf.CodeletError, match="tile 6"):
+        engine.run()
+    assert engine.profile().steps[0].runs == 5
+    engine.write(x, 0)
+    engine.run()
+    assert (engine.read(x) == 8).all()

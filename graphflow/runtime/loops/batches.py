@@ -6,25 +6,24 @@ import ctypes
 import logging
 import os
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import cycle
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from graphflow.buffers import address_of
 from graphflow.compiler.schedule import Loop, Schedule
 from graphflow.errors import GraphError
-from graphflow.regions.arrays import Ints, ints, run_starts, starts_of, totals
+from graphflow.regions.arrays import Ints, ints, starts_of, totals
 from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
 from graphflow.runtime.bytecode import Batch, Instruction
 from graphflow.runtime.failures import first_error
-from graphflow.runtime.kernels import exception_of, kernel_address
 from graphflow.runtime.loops import tasks
 from graphflow.runtime.loops.body import Body, straight_body, swaps, variables_used
 from graphflow.runtime.loops.reach import Reach
+from graphflow.runtime.loops.sweep import Sweep
 from graphflow.runtime.loops.wavefront import Wavefront, plan_wavefront
-from graphflow.runtime.phases import Call, Chunks, Phases
+from graphflow.runtime.phases import Phases
 from graphflow.runtime.superstep import gathers_first
 
 log = logging.getLogger("graphflow")
@@ -35,7 +34,6 @@ LEAST_BYTES = 16 << 20
 BLOCK_BYTES = 1 << 15
 #: What a loop is planned for if only the run can tell its count.
 _UNKNOWN_ROUNDS = 16
-_NO_FAILURE = np.iinfo(np.int64).max
 
 
 class Steps(Protocol):
@@ -70,6 +68,7 @@ class Batches:
     def __init__(self, schedule: Schedule, addresses: Ints, phases: Phases, steps: Steps) -> None:
         self._schedule, self._addresses, self._phases, self._steps = schedule, addresses, phases, steps
         self._enabled = enabled()
+        self.sweeps: list[Sweep] = []
 
     def plan(self, loop: int, visits: Callable[[int, int], int]) -> Batch | None:
         """`visits` gives the address at which a node counts its entries into a child."""
@@ -95,7 +94,8 @@ class Batches:
         )
         counters = self._counters(body, visits, rounds)
         if front:
-            code = self._sweep(*front, period, len(body.steps) * rounds_a_period, counters)
+            self.sweeps.append(Sweep(*front, self._phases))
+            code = self._swept(self.sweeps[-1], period, len(body.steps) * rounds_a_period, counters)
         else:
             code = [instruction for level in period for instruction in self._steps.work(level.step, level.addresses)]
         words, which = np.unique(counters[:, 1], return_inverse=True)
@@ -141,44 +141,18 @@ class Batches:
         front = plan_wavefront(reach, share, held_back, len(period), periods, self._phases.threads, schedule.ranks.size)
         return front and (front, works)
 
-    def _sweep(
-        self, front: Wavefront, works: list[tasks.Work], period: list[_Level], steps_a_period: int, counters: Ints
-    ) -> list[Instruction]:
-        levels, chunked = len(front.due), [work.chunked(self._phases) for work in works]
-        by_level = [chunked[level % len(period)] for level in range(levels)]
-        level = np.repeat(np.arange(levels), [len(each.block) for each in by_level])
-        address, block, weight = (np.concatenate([each[n] for each in by_level]) for n in range(3))
-        segment = front.segment[level, block]
-        order = np.lexsort((block, level, front.due[level, block] * (segment >= 0), segment))
-        groups = [group for each in by_level for group in each.groups]
-
-        state, table = ints([0, _NO_FAILURE]), np.zeros((len(order), tasks.TASK_WORDS), np.int64)
-        table[:, tasks.CHUNK], table[:, tasks.LEVEL] = address[order], level[order]
-        table[:, tasks.STATE], before = self._phases.keep(state), starts_of(weight[order])
-
-        def phase(cuts: Ints) -> list[Instruction]:
-            chunks = Chunks([Call(kernel_address(tasks.run_tasks), table, cuts)], np.diff(before[cuts]), cuts[:-1])
-            return [(op.PHASE, each, 0) for each in self._phases.add([chunks] * (len(cuts) > 1))]
-
-        wedges = int((segment < 0).sum())
-        code = phase(np.append(wedges + run_starts(segment[order][wedges:]), len(order)))
-        bounds = np.searchsorted(table[:wedges, tasks.LEVEL], np.arange(levels + 1)).tolist()
-        for n, (start, stop) in enumerate(pairwise(bounds)):
-            fetch, send, _ = self._steps.exchanges(period[n % len(period)].step)
-            own = weight[order[start:stop]]
-            code += [*fetch, *phase(start + self._phases.cuts(own, max(1, int(own.sum())))), *send]
+    def _swept(self, sweep: Sweep, period: list[_Level], steps_a_period: int, counters: Ints) -> list[Instruction]:
+        code = [(op.PHASE, phase, 0) for phase in sweep.segments]
+        for level, phases in zip(cycle(period), sweep.wedges):
+            fetch, send, _ = self._steps.exchanges(level.step)
+            code += [*fetch, *((op.PHASE, phase, 0) for phase in phases), *send]
 
         def fail() -> None:
-            turn, position = divmod(last := int(state[tasks.LAST_LEVEL]), len(period))
-            rows = np.flatnonzero((table[:, tasks.FAILED_STATUS] != 0) & (table[:, tasks.LEVEL] == last))
-            failures = [
-                (groups[order[row]], vertex, exception_of(status, exception))
-                for row, (vertex, status, exception) in zip(rows, table[rows, tasks.FAILED_ROW :].tolist(), strict=True)
-            ]
-            state[:], table[:, tasks.FAILED_STATUS] = (0, _NO_FAILURE), 0
+            """The steps before the one that failed are counted, as they would have been."""
+            level, failures = sweep.failures()
+            turn, position = divmod(level, len(period))
             for _, word, amount in counters[counters[:, 0] <= turn * steps_a_period + period[position].done].tolist():
                 ctypes.c_int64.from_address(word).value += amount
-            raise first_error(schedule.steps[period[position].step], failures)
+            raise first_error(self._schedule.steps[period[position].step], failures)
 
-        schedule = self._schedule
-        return code + self._steps.on_host(fail, when=address_of(state))
+        return code + self._steps.on_host(fail, when=sweep.failed)

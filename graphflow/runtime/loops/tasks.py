@@ -20,7 +20,7 @@ from graphflow.runtime.team import run_calls
 # A row of a list: the chunk, its level, the address of the batch's state, and a record of failure.
 CHUNK, LEVEL, STATE, FAILED_ROW, FAILED_STATUS, FAILED_EXCEPTION, TASK_WORDS = range(7)
 # A batch's state: whether a task has failed, and the lowest level at which one has.
-FAILED, LAST_LEVEL, STATE_WORDS = range(3)
+FAILED, LAST_LEVEL = range(2)
 
 
 class Chunked(NamedTuple):
@@ -47,7 +47,7 @@ class Work:
 
     def __init__(self, schedule: Schedule, index: int, addresses: Ints, block_of: Ints) -> None:
         self._schedule, self._addresses, self._block_of = schedule, addresses, block_of
-        self.index, self._step = index, schedule.steps[index]
+        self._index, self._step = index, schedule.steps[index]
         #: Addresses, labelled by block.
         self.used: list[Intervals] = []
         self.written: list[Intervals] = []
@@ -77,7 +77,7 @@ class Work:
         def cuts(group: Group, weight: Ints, total: int) -> Ints:
             return np.append(run_starts(self._block_of[group.tile]), len(group))
 
-        gathers, parts = superstep_chunks(self._schedule, self.index, self._addresses, 0, phases, cuts)
+        gathers, parts = superstep_chunks(self._schedule, self._index, self._addresses, 0, phases, cuts)
         assert not gathers
         # A chunk's place is the mean of its tiles, which lies in its block.
         return [(p, self._block_of[p.place.round().astype(np.int64)]) for p in parts]
