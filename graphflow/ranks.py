@@ -112,7 +112,7 @@ class Ranks:
         try:
             yield
         except BaseException as error:
-            if self._comm is None or _is_shared(error) or isinstance(error, GeneratorExit):
+            if self._comm is None or is_shared(error) or isinstance(error, GeneratorExit):
                 raise
             self.fail(error)
         self.meet("the end of a block")
@@ -212,13 +212,7 @@ def guard_exit() -> None:
         if Ranks.reports(error):
             previous(kind, error, traceback)
         mpi = sys.modules.get("mpi4py.MPI")
-        if (
-            not _is_shared(error)
-            and mpi
-            and mpi.Is_initialized()
-            and not mpi.Is_finalized()
-            and mpi.COMM_WORLD.size > 1
-        ):
+        if not is_shared(error) and mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
             sys.stderr.flush()
             # The launcher drops what it has not yet read.
             time.sleep(0.2)
@@ -232,7 +226,8 @@ def _attribute() -> int:
     return sys.modules["mpi4py.MPI"].Comm.Create_keyval()
 
 
-def _is_shared(error: BaseException) -> bool:
+def is_shared(error: BaseException) -> bool:
+    """Whether every rank is raising it."""
     return hasattr(error, "_graphflow_reporter")
 
 

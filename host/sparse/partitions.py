@@ -29,6 +29,9 @@ class Layout(NamedTuple):
     cuts: Array
     tiles: Array
 
+    def runs_on(self, tiles: range) -> range:
+        return range(*np.searchsorted(self.tiles, [tiles.start, tiles.stop]).tolist())
+
     def tile_of_each(self) -> Array:
         return np.repeat(self.tiles.astype(np.int32), np.diff(self.cuts))
 

@@ -62,7 +62,7 @@ class _PlacedShare:
     def __init__(self, graph: gf.Graph, share: Share, name: str) -> None:
         packed, self.results = share
         tiles, held = self.results.tiles, packed.held
-        self._held = None if held is None else _Held(tiles, held, name)
+        self._held = None if held is None else _Held(self.results, held, name)
         self._fields: dict[str, Any] = {
             "layout": _add_parts(graph, packed.layout, packed.layout_cuts, tiles, f"{name}/layout", self._held),
             "values": _add_parts(graph, packed.values, packed.value_cuts, tiles, f"{name}/values", self._held),
@@ -77,15 +77,15 @@ class _PlacedShare:
 
 
 class _Held(NamedTuple):
-    """This rank's parts, of those that are on `tiles`."""
+    """This rank's parts, which are runs of `results`."""
 
-    tiles: Array
+    results: Layout
     parts: range
     name: str
 
     def supply(self, contents: T) -> Callable[[range], T]:
         def supply(wanted: range) -> T:
-            if range(*np.searchsorted(self.tiles, [wanted.start, wanted.stop]).tolist()) != self.parts:
+            if self.results.runs_on(wanted) != self.parts:
                 raise gf.GraphError(
                     f"The matrix {self.name!r} is shared between MPI ranks. Give Engine or estimate the same comm."
                 )

@@ -11,7 +11,7 @@ import graphflow as gf
 from graphflow.host.sparse import partitions
 from graphflow.host.sparse.choosing import choose, grid_may_win
 from graphflow.host.sparse.packing import Packed, joined, pack
-from graphflow.host.sparse.partitions import Array, Layout
+from graphflow.host.sparse.partitions import Array
 from graphflow.host.sparse.plan import Plan, Share, plan_for
 from graphflow.host.sparse.sources import RowSource, canonical, is_row_source, rows_of
 
@@ -66,7 +66,7 @@ def _own_rows(
     name, _, rows, columns, entry_tiles = partitions.by_rows(outline, target)
     if entry_tiles is not None:
         return None
-    own = _parts_on(rows, tiles)
+    own = rows.runs_on(tiles)
     mine = _packed(source, outline, rows.cuts[own.start : own.stop + 1])
     packed = joined(ranks.all_gather(mine.only(range(0)), "SparseMatrix"))
     layout = mine.layout.astype(packed.layout.dtype, copy=False)
@@ -94,12 +94,8 @@ def _outline(source: RowSource, dtype: np.dtype, ranks: gf.Ranks) -> _Outline:
     return _Outline((height, width), int(indptr[-1]), indptr, dtype)
 
 
-def _parts_on(results: Layout, tiles: range) -> range:
-    return range(*np.searchsorted(results.tiles, [tiles.start, tiles.stop]).tolist())
-
-
 def _only_on(plan: Plan, tiles: range) -> Plan:
     def only(share: Share) -> Share:
-        return share._replace(packed=share.packed.only(_parts_on(share.results, tiles)))
+        return share._replace(packed=share.packed.only(share.results.runs_on(tiles)))
 
     return plan._replace(own=only(plan.own), lent=plan.lent and (only(plan.lent[0]), plan.lent[1]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphflow.buffers import address_of
 from graphflow.compiler.schedule import Parallel, PrintStep, Schedule, TransferStep
+from graphflow.ranks import is_shared
 from graphflow.regions.arrays import Ints
 from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
@@ -66,7 +67,7 @@ class RankExecutor(Executor):
                 self._compare_tiles()
                 self._ranks.meet("the end of a run")
             except BaseException as error:
-                if hasattr(error, "_graphflow_reporter"):
+                if is_shared(error):
                     raise
                 # The error that one process would have met comes first: the earliest step's, and its lowest vertex's.
                 self._ranks.fail(error, (sum(self.runs), getattr(error, "_vertex", 0)))
