@@ -10,22 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
+from graphflow.apps.deciding import Reducer, Status
 from graphflow.apps.edges import Edges, edges_of
 from graphflow.apps.running import Job, Settings, run_job
 from graphflow.apps.spreading import (
-    Reducer,
     Shares,
-    Status,
     footprints,
     local_ends,
-    row_a_tile,
+    row_per_tile,
     run_starts,
-    spread,
     spread_constant,
-    superstep,
     tiles_for,
 )
 from graphflow.codelets.bfs import NODES, UNREACHED, advance, expand, start_search
+from graphflow.host.cuts import ceil_div
+from graphflow.host.placement import map_between, superstep
 
 #: Every level visits every tile in use, so a tile gets at least this many fans to make its visit worth while.
 _FANS_A_TILE = 1024
@@ -70,31 +69,34 @@ def breadth_first_search(
 def build_search(graph: gf.Graph, edges: Edges, source: int, reducer: Reducer = "tuned") -> Job:
     """Each level is two supersteps and a reduction. The job can be run again from another source."""
     nodes = len(edges.nodes)
-    words = -(-nodes // NODES)
+    words = ceil_div(nodes, NODES)
     fan_words, fan_tails, fans = _fans(edges)
     count = tiles_for(graph.target, len(fans) // _FANS_A_TILE, len(fans) * _FAN_BYTES + words * _WORD_BYTES)
     shares = Shares(fan_words, words, count, _WORD_BYTES // _FAN_BYTES)
     tiles, workers = shares.tiles, graph.target.workers
 
-    start = row_a_tile(graph, np.int32, (1,), "source")[0]
+    start = row_per_tile(graph, np.int32, (1,), "source")[0]
     frontier, unseen = (graph.add_variable(np.uint64, words, name) for name in ("frontier", "unseen"))
     distances = graph.add_variable(np.int32, (words, NODES), "distances")
     found = graph.add_variable(np.uint64, len(shares.piece_rows), "found")
     status = Status(graph, len(tiles), reducer)
     state = {
-        "frontier": spread(graph, frontier, shares.row_cuts),
-        "unseen": spread(graph, unseen, shares.row_cuts),
-        "distances": spread(graph, distances, shares.row_cuts),
-        "level": row_a_tile(graph, np.int32, (len(tiles),), "level"),
+        "frontier": map_between(graph, frontier, shares.row_cuts),
+        "unseen": map_between(graph, unseen, shares.row_cuts),
+        "distances": map_between(graph, distances, shares.row_cuts),
+        "level": row_per_tile(graph, np.int32, (len(tiles),), "level"),
     }
 
-    starting = superstep(graph, start_search, tiles, source=start, first_word=shares.row_cuts[:-1], **state)
+    starting = superstep(
+        graph, "start_search", start_search, tiles, source=start, first_word=shares.row_cuts[:-1], **state
+    )
     expanding = superstep(
         graph,
+        "expand",
         expand,
         tiles,
         unseen=unseen.slices(shares.first_rows, shares.row_cuts[1:]),
-        found=spread(graph, found, shares.piece_cuts),
+        found=map_between(graph, found, shares.piece_cuts),
         workers=workers,
         **_blocks(graph, shares, fan_tails, fans, frontier),
     )
@@ -102,6 +104,7 @@ def build_search(graph: gf.Graph, edges: Edges, source: int, reducer: Reducer = 
     found_ends = local_ends(shares.piece_rows, shares.row_cuts)
     advancing = superstep(
         graph,
+        "advance",
         advance,
         tiles,
         found=found.split(found_cuts[1:-1]),

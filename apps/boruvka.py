@@ -10,23 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
+from graphflow.apps.deciding import Reducer, Status
 from graphflow.apps.edges import Edges
 from graphflow.apps.mail import Mail
 from graphflow.apps.running import Job
-from graphflow.apps.spreading import (
-    Reducer,
-    Shares,
-    Status,
-    footprints,
-    local_ends,
-    row_a_tile,
-    spread,
-    spread_constant,
-    superstep,
-    tiles_for,
-)
+from graphflow.apps.spreading import Shares, footprints, local_ends, row_per_tile, spread_constant, tiles_for
 from graphflow.codelets.boruvka import OFFER, choose, hook, jump, receive_offers, send_offers
 from graphflow.codelets.mail import EMPTY
+from graphflow.host.cuts import ceil_div
+from graphflow.host.placement import map_between, superstep
 
 #: An entry has its far end, its weight and that end's label, and a piece has an offer.
 _ENTRY_BYTES, _PIECE_BYTES = 16, 32
@@ -42,24 +34,24 @@ def build_boruvka(graph: gf.Graph, edges: Edges, reducer: Reducer) -> Job:
     wanted = math.isqrt((nodes + entries) // _WORK_A_PAIR)
     count = tiles_for(graph.target, wanted, entries * _ENTRY_BYTES + nodes * (_PIECE_BYTES + _NODE_BYTES))
     shares = Shares(edges.tails, nodes, count, _PIECE_BYTES // _ENTRY_BYTES)
-    tiles, workers, each = shares.tiles, graph.target.workers, -(-nodes // len(shares.tiles))
+    tiles, workers, each = shares.tiles, graph.target.workers, ceil_div(nodes, len(shares.tiles))
     status = Status(graph, len(tiles), reducer)
     mail = Mail(graph, status, nodes, each)
 
-    labels, label_keys = (row_a_tile(graph, np.int32, (len(tiles), each), name) for name in ("labels", "label keys"))
+    labels, label_keys = (row_per_tile(graph, np.int32, (len(tiles), each), name) for name in ("labels", "label keys"))
     names, parents, grandparents, chosen, keys = (
-        row_a_tile(graph, np.int32, mail.keys.shape, name)
+        row_per_tile(graph, np.int32, mail.keys.shape, name)
         for name in ("names", "parents", "grandparents", "chosen", "keys")
     )
-    best = row_a_tile(graph, np.int32, (*mail.keys.shape, OFFER), "best")
+    best = row_per_tile(graph, np.int32, (*mail.keys.shape, OFFER), "best")
     choosing, offers = _choosing(graph, edges, shares, labels, status)
     tree = {"parents": parents, "chosen": chosen, "keys": keys, "workers": workers}
     merging = [
         _delivering(graph, tiles, mail, status, offers, best),
-        superstep(graph, hook, tiles, best=best, **tree),
+        superstep(graph, "hook", hook, tiles, best=best, **tree),
         status.loop(
             mail.look_up(parents, keys, grandparents),
-            superstep(graph, jump, tiles, names=names, grandparents=grandparents, status=status.words, **tree),
+            superstep(graph, "jump", jump, tiles, names=names, grandparents=grandparents, status=status.words, **tree),
         ),
         gf.Copy(labels, label_keys),
         mail.look_up(parents, label_keys, labels),
@@ -84,11 +76,12 @@ def _choosing(
     """The step in which each piece of a node finds its best edge out of its component, and the fields it fills."""
     pieces, piece_cuts, entry_cuts = len(shares.piece_rows), shares.piece_cuts, shares.entry_cuts
     offers = {
-        "offers": spread(graph, graph.add_variable(np.int32, (pieces, OFFER), "offers"), piece_cuts),
-        "weights": spread(graph, graph.add_variable(np.float64, pieces, "offer weights"), piece_cuts),
+        "offers": map_between(graph, graph.add_variable(np.int32, (pieces, OFFER), "offers"), piece_cuts),
+        "weights": map_between(graph, graph.add_variable(np.float64, pieces, "offer weights"), piece_cuts),
     }
     step = superstep(
         graph,
+        "choose",
         choose,
         shares.tiles,
         labels=footprints(labels.flatten(), (shares.piece_rows, piece_cuts), (edges.heads, entry_cuts)),
@@ -108,13 +101,23 @@ def _delivering(
     graph: gf.Graph, tiles: NDArray[Any], mail: Mail, status: Status, offers: dict[str, Any], best: gf.Tensor
 ) -> gf.Program:
     """The loop that leaves each component's best offer with the tile that holds the component."""
-    best_weights = row_a_tile(graph, np.float64, mail.keys.shape, "best weights")
+    best_weights = row_per_tile(graph, np.float64, mail.keys.shape, "best weights")
     sent, received = mail.boxes(np.int32, "sent", OFFER)
     sent_weights, received_weights = mail.boxes(np.float64, "sent weights")
     return status.loop(
-        superstep(graph, send_offers, tiles, sent=sent, sent_weights=sent_weights, status=status.words, **offers),
         superstep(
             graph,
+            "send_offers",
+            send_offers,
+            tiles,
+            sent=sent,
+            sent_weights=sent_weights,
+            status=status.words,
+            **offers,
+        ),
+        superstep(
+            graph,
+            "receive_offers",
             receive_offers,
             tiles,
             sent=received,

@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import graphflow as gf
-from graphflow.apps.spreading import Status, row_a_tile, superstep
+from graphflow.apps.deciding import Status
+from graphflow.apps.spreading import row_per_tile
 from graphflow.codelets.mail import answer, ask, collect
+from graphflow.host.cuts import ceil_div
+from graphflow.host.placement import superstep
 
 
 class Mail:
@@ -17,8 +20,8 @@ class Mail:
         self._graph, self._status, tiles = graph, status, len(status.words)
         self._tiles = np.arange(tiles)
         # Slots to spare make for fewer deliveries. With one for every key there is only one.
-        self._depth = -(-min(2 * load, keys) // tiles)
-        laps = -(-keys // (tiles * self._depth))
+        self._depth = ceil_div(min(2 * load, keys), tiles)
+        laps = ceil_div(keys, tiles * self._depth)
         dealt = np.arange(laps * tiles * self._depth, dtype=np.int32).reshape(laps, tiles, self._depth)
         #: The key of each element of a table, whose row t is on tile t. Some are past the last.
         self.keys: NDArray[np.int32] = dealt.transpose(1, 0, 2).reshape(tiles, -1)
@@ -26,7 +29,7 @@ class Mail:
     def boxes(self, dtype: DTypeLike, name: str, *item: int) -> tuple[gf.Tensor, gf.Tensor]:
         """A temporary as each tile writes it, [tiles, slots, *item], and receives it, [tiles, tiles, depth, *item]."""
         tiles = len(self._tiles)
-        boxes = row_a_tile(self._graph, dtype, (tiles, tiles, self._depth, *item), name, temporary=True)
+        boxes = row_per_tile(self._graph, dtype, (tiles, tiles, self._depth, *item), name, temporary=True)
         return boxes.reshape(tiles, -1, *item), boxes.transpose(1, 0, *range(2, boxes.ndim))
 
     def look_up(self, table: gf.Tensor, keys: gf.Tensor, values: gf.Tensor) -> gf.Program:
@@ -36,10 +39,11 @@ class Mail:
         replies, answered = self.boxes(np.int32, "replies")
         replies = replies.reshape(asked.shape)
         return self._status.loop(
-            superstep(graph, ask, tiles, keys=keys, requests=requests, workers=workers),
-            superstep(graph, answer, tiles, requests=asked, table=table, replies=replies, workers=workers),
+            superstep(graph, "ask", ask, tiles, keys=keys, requests=requests, workers=workers),
+            superstep(graph, "answer", answer, tiles, requests=asked, table=table, replies=replies, workers=workers),
             superstep(
                 graph,
+                "collect",
                 collect,
                 tiles,
                 requests=requests,

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 import graphflow as gf
 from graphflow.apps.boruvka import build_boruvka
+from graphflow.apps.deciding import Reducer
 from graphflow.apps.edges import Edges, edges_of
 from graphflow.apps.files import InputError
 from graphflow.apps.prim import build_prim
 from graphflow.apps.running import Settings, run_job
-from graphflow.apps.spreading import Reducer, run_starts
+from graphflow.apps.spreading import run_starts
 
 _BUILDERS = {"boruvka": build_boruvka, "prim": build_prim}
 

@@ -9,21 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
+from graphflow.apps.deciding import Reducer, least_row
 from graphflow.apps.edges import Edges
 from graphflow.apps.running import Job
-from graphflow.apps.spreading import (
-    Reducer,
-    Shares,
-    least_row,
-    local_ends,
-    row_a_tile,
-    run_starts,
-    spread,
-    spread_constant,
-    superstep,
-    tiles_for,
-)
+from graphflow.apps.spreading import Shares, local_ends, row_per_tile, run_starts, spread_constant, tiles_for
 from graphflow.codelets.prim import NO_LINK, NOMINEE, STANDING, join, start_tournament
+from graphflow.host.placement import map_between, superstep
 
 _ENTRY_BYTES, _NODE_BYTES = 17, 21
 #: At least this many entries to a bucket on average, so that the buckets take a byte an entry.
@@ -38,23 +29,23 @@ def build_prim(graph: gf.Graph, edges: Edges, reducer: Reducer) -> Job:
     shares = Shares(edges.tails, nodes, count, 1)
     tiles, pieces, cuts = shares.tiles, len(shares.piece_rows), shares.piece_cuts
 
-    weights, links = (
-        graph.add_variable(np.float64, pieces, "best weights"),
-        graph.add_variable(np.int32, pieces, "links"),
-    )
-    nominees = row_a_tile(graph, np.float64, (len(tiles), NOMINEE), "nominees")
+    weights = graph.add_variable(np.float64, pieces, "best weights")
+    links = graph.add_variable(np.int32, pieces, "links")
+    nominees = row_per_tile(graph, np.float64, (len(tiles), NOMINEE), "nominees")
     state = {
         "first_node": shares.first_rows,
-        "bracket": spread(graph, graph.add_variable(np.int32, 2 * pieces, "bracket"), 2 * cuts),
-        "standings": spread(graph, graph.add_variable(np.int8, pieces, "standings"), cuts),
-        "weights": spread(graph, weights, cuts),
-        "links": spread(graph, links, cuts),
+        "bracket": map_between(graph, graph.add_variable(np.int32, 2 * pieces, "bracket"), 2 * cuts),
+        "standings": map_between(graph, graph.add_variable(np.int8, pieces, "standings"), cuts),
+        "weights": map_between(graph, weights, cuts),
+        "links": map_between(graph, links, cuts),
         "nominee": nominees,
     }
     electing, winner = least_row(graph, nominees, reducer)
-    joining = superstep(graph, join, tiles, winner=gf.shared(winner), **_by_far_end(graph, edges, shares), **state)
+    joining = superstep(
+        graph, "join", join, tiles, winner=gf.shared(winner), **_by_far_end(graph, edges, shares), **state
+    )
     main = gf.Sequence(
-        superstep(graph, start_tournament, tiles, **state),
+        superstep(graph, "start_tournament", start_tournament, tiles, **state),
         gf.RepeatWhileTrue(winner[STANDING], joining, before=electing),
     )
 

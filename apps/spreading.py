@@ -1,28 +1,24 @@
-"""How the graph algorithms spread their data over the tiles, and bring the tiles to one decision."""
+"""How the graph algorithms spread their data over the tiles."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import graphflow as gf
-from graphflow.codelets.least import least, least_plainly
+from graphflow.host.cuts import Ints, ceil_div, cuts_of
+from graphflow.host.placement import map_between
 
 __graphflow_helpers__ = True
-
-Ints = NDArray[np.int64]
-Reducer = Literal["tuned", "plain"]
-#: About as much as a tile receives in the time that a further level of a reduction would take.
-_FAN_IN_BYTES = 1024
 
 
 def tiles_for(target: gf.Target, wanted: int, nbytes: int) -> int:
     """`wanted` tiles, or more if that many would be over three quarters full, but no more than there are."""
     room = max(1, (target.bytes_per_tile - target.reserved_bytes) * 3 // 4)
-    return max(1, min(target.num_tiles, max(wanted, -(-nbytes // room))))
+    return max(1, min(target.num_tiles, max(wanted, ceil_div(nbytes, room))))
 
 
 def run_starts(*keys: NDArray[Any]) -> Ints:
@@ -46,7 +42,7 @@ class Shares:
         row_at = np.searchsorted(entry_rows, np.arange(rows)) + np.arange(rows) * row_weight
         entry_at = entries + (entry_rows + 1) * row_weight
         # Shares no smaller than a row are never empty.
-        cuts = np.arange(0, total, max(row_weight, -(-total // count)))
+        cuts = np.arange(0, total, max(row_weight, ceil_div(total, count)))
         cuts = np.append(cuts[cuts <= max(row_at[-1], entry_at.max(initial=0))], total)
         self.tiles = np.arange(len(cuts) - 1)
         self.entry_cuts, self.row_cuts = np.searchsorted(entry_at, cuts), np.searchsorted(row_at, cuts)
@@ -55,7 +51,7 @@ class Shares:
         #: The row of each tile's first piece.
         self.first_rows = np.minimum(self.row_cuts[:-1], np.append(entry_rows, rows)[self.entry_cuts[:-1]])
         pieces = self.row_cuts[1:] - self.first_rows
-        self.piece_cuts = np.append(0, np.cumsum(pieces))
+        self.piece_cuts = cuts_of(pieces)
         shift = self.piece_cuts[:-1] - self.first_rows
         self.piece_rows = np.arange(self.piece_cuts[-1]) - np.repeat(shift, pieces)
         self.entry_pieces = entry_rows + shift[self.entry_tiles]
@@ -67,23 +63,16 @@ def local_ends(groups: Ints, group_cuts: Ints) -> NDArray[np.uint32]:
     return (bounds[1:] - np.repeat(bounds[group_cuts[:-1]], np.diff(group_cuts))).astype(np.uint32)
 
 
-def spread(graph: gf.Graph, tensor: gf.Tensor, cuts: Ints) -> Sequence[gf.Tensor]:
-    """Maps `tensor[cuts[t] : cuts[t + 1]]` to tile t, and returns those parts."""
-    parts = tensor.slices(cuts[:-1], cuts[1:])
-    graph.set_tile_mapping(parts, np.arange(len(parts)))
-    return parts
-
-
 def spread_constant(graph: gf.Graph, values: ArrayLike, dtype: DTypeLike, name: str, cuts: Ints) -> Sequence[gf.Tensor]:
-    return spread(graph, graph.add_constant(np.asarray(values).astype(dtype), name), cuts)
+    return map_between(graph, graph.add_constant(np.asarray(values).astype(dtype), name), cuts)
 
 
-def row_a_tile(
+def row_per_tile(
     graph: gf.Graph, dtype: DTypeLike, shape: tuple[int, ...], name: str, temporary: bool = False
 ) -> gf.Tensor:
     """A variable whose row t is on tile t."""
     tensor = graph.add_variable(dtype, shape, name, temporary)
-    spread(graph, tensor, np.arange(shape[0] + 1))
+    map_between(graph, tensor, np.arange(shape[0] + 1))
     return tensor
 
 
@@ -91,36 +80,3 @@ def footprints(tensor: gf.Tensor, *reads: tuple[Ints, Ints]) -> list[gf.Footprin
     """For each tile, `tensor` limited to its share of each pair of indices and their cuts."""
     shares = zip(*(np.split(indices, cuts[1:-1]) for indices, cuts in reads), strict=True)
     return [tensor.only(np.concatenate(share)) for share in shares]
-
-
-def superstep(graph: gf.Graph, codelet: gf.Codelet, tiles: Ints, /, **fields: Any) -> gf.Program:
-    """A vertex of one codelet on each tile."""
-    step = graph.add_compute_set(codelet.name)
-    graph.add_vertices(step, codelet, tiles, **fields)
-    return gf.Execute(step)
-
-
-def least_row(graph: gf.Graph, rows: gf.Tensor, reducer: Reducer) -> tuple[gf.Program, gf.Tensor]:
-    """A program that finds the least of `rows`, of which tile t has row t, and the tensor in which it leaves that."""
-    if reducer not in ("tuned", "plain"):
-        raise gf.GraphError(f"The reducer is 'tuned' or 'plain', not {reducer!r}.")
-    program, tiles, width = gf.Sequence(), np.arange(len(rows)), rows.shape[1]
-    fan_in = len(rows) if reducer == "plain" else _FAN_IN_BYTES // (width * rows.dtype.itemsize)
-    while len(rows) > 1:
-        groups, tiles = rows.split(np.arange(fan_in, len(rows), fan_in)), tiles[::fan_in]
-        rows = graph.add_variable(rows.dtype, (len(tiles), width), "least")
-        graph.set_tile_mapping(rows, tiles[:, None])
-        program.add(superstep(graph, least_plainly if reducer == "plain" else least, tiles, rows=groups, out=rows))
-    return program, rows[0]
-
-
-class Status:
-    """A word on each tile, in which a codelet says whether it is busy, and loops that go on while any is."""
-
-    def __init__(self, graph: gf.Graph, tiles: int, reducer: Reducer) -> None:
-        self.words = row_a_tile(graph, np.int32, (tiles, 1), "status")
-        self._reduce, self._busy = least_row(graph, self.words, reducer)
-
-    def loop(self, *before: gf.Program, then: Sequence[gf.Program] = ()) -> gf.Program:
-        """Runs `before`, which sets the words, and stops if all are idle. Otherwise runs `then` and starts again."""
-        return gf.RepeatWhileTrue(self._busy, gf.Sequence(*then), before=gf.Sequence(*before, self._reduce))

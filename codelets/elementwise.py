@@ -14,9 +14,9 @@ import numpy as np
 
 import graphflow as gf
 from graphflow import simd
-from graphflow.codelets.costs import START
+from graphflow.codelets.costs import START, share
 from graphflow.codelets.dtypes import is_float, lane_type
-from graphflow.codelets.lanewise import LANES
+from graphflow.codelets.lanes import LANES
 
 #: Worker cycles to move the pointers on to another row and restart the loop.
 _ROW = 6
@@ -153,6 +153,6 @@ def element_cycles(formula: Formula, operands: Operands, stored_bytes: int, targ
     plain = [step.dtype for step in formula.steps if step.cycles is None]
     float_bytes = sum(dtype.itemsize for dtype in plain if is_float(dtype))
     # Integers have no vector instructions.
-    words = sum(-(-dtype.itemsize // 4) for dtype in plain if not is_float(dtype))
+    words = sum(share(dtype.itemsize, 4) for dtype in plain if not is_float(dtype))
     streamed = sum(dtype.itemsize for access, dtype in operands if access in _STREAMED)
     return max((streamed + stored_bytes) / target.vector_bytes, special + words + float_bytes / target.vector_bytes)

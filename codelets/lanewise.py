@@ -12,8 +12,7 @@ from graphflow import simd
 from graphflow.codelets import maths
 from graphflow.codelets.costs import LIBRARY_CALL
 from graphflow.codelets.dtypes import is_float, lane_type
-
-LANES = 16
+from graphflow.codelets.lanes import LANES
 
 
 class Operation(NamedTuple):

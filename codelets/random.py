@@ -14,10 +14,11 @@ import numpy as np
 import graphflow as gf
 from graphflow import Input, Output, simd
 from graphflow.codelets import maths
-from graphflow.codelets.costs import WORD, shared_loop
+from graphflow.codelets.costs import WORD, share, shared_loop
 
 _LANES = 16
-_GROUP = 4 * _LANES
+#: Numbers are made this many at a time, so shorter runs waste work.
+GROUP = 4 * _LANES
 _LOW = 0xFFFFFFFF
 #: Each distribution has counters of its own, so that one seed can serve several. The next one up gives low words.
 _UNIFORM, _NORMAL, _INTEGERS, _BERNOULLI = 0, 2, 4, 6
@@ -28,7 +29,7 @@ _WORD_CYCLES = 10 * (2 * 4 + 4 * WORD) // 4
 def _cycles(words: int, shaping: int) -> Callable[..., int]:
     """For elements that each take some random words, and then `shaping` cycles. Only whole groups are made."""
     return lambda out, first, target: shared_loop(
-        -(-(first % _GROUP + out.size) // _GROUP) * _GROUP * (words * _WORD_CYCLES + shaping), target
+        share(first % GROUP + out.size, GROUP) * GROUP * (words * _WORD_CYCLES + shaping), target
     )
 
 
@@ -65,7 +66,7 @@ def uniform(
     seed: Input, stream: np.uint32, first: int, low: float, width: float, least: float, most: float, out: Output
 ) -> None:
     """out[n] = low + width × 24 random bits, kept from `least` to `most`. It starts at flat index `first`."""
-    for at in range(-(first % _GROUP), out.size, _GROUP):
+    for at in range(-(first % GROUP), out.size, GROUP):
         for k, word in enumerate(_philox(first + at, seed[0], stream, _UNIFORM)):
             fraction = simd.cast(simd.cast(word >> 8, np.int32), np.float32) * 2.0**-24
             _store(out, at + k * _LANES, simd.minimum(simd.maximum(fraction * width + low, least), most))
@@ -83,7 +84,7 @@ def uniform_wide(
     out: Output[np.float64],
 ) -> None:
     """As `uniform`, with 53 bits. A tile has no float64 unit, so the shaping is priced as software."""
-    for at in range(-(first % _GROUP), out.size, _GROUP):
+    for at in range(-(first % GROUP), out.size, GROUP):
         lower = _philox(first + at, seed[0], stream, _UNIFORM + 1)
         for k, word in enumerate(_philox(first + at, seed[0], stream, _UNIFORM)):
             fraction = simd.cast((word << 21) | (lower[k] >> 11), np.float64) * 2.0**-53
@@ -109,7 +110,7 @@ def _normal_pair(length: Any, turn: Any) -> tuple[Any, Any]:
 @gf.codelet(cycles=_cycles(1, 16), supervisor=True)
 def normal(seed: Input, stream: np.uint32, first: int, mean: float, std: float, out: Output) -> None:
     """out[n] = mean + std × a float32 standard normal. It starts at flat index `first`."""
-    for at in range(-(first % _GROUP), out.size, _GROUP):
+    for at in range(-(first % GROUP), out.size, GROUP):
         a, b, c, d = _philox(first + at, seed[0], stream, _NORMAL)
         (w, x), (y, z) = _normal_pair(a, b), _normal_pair(c, d)
         for k, values in enumerate((w, x, y, z)):
@@ -120,7 +121,7 @@ def normal(seed: Input, stream: np.uint32, first: int, mean: float, std: float, 
 def integers(seed: Input, stream: np.uint32, first: int, low: np.uint64, last: np.uint64, out: Output) -> None:
     """out[n] = low + floor((last + 1) × 64 random bits / 2**64), wrapping. It starts at flat index `first`."""
     upper_last, lower_last = simd.splat(last, _LANES) >> 32, simd.splat(last, _LANES) & _LOW
-    for at in range(-(first % _GROUP), out.size, _GROUP):
+    for at in range(-(first % GROUP), out.size, GROUP):
         lower = _philox(first + at, seed[0], stream, _INTEGERS + 1)
         for k, word in enumerate(_philox(first + at, seed[0], stream, _INTEGERS)):
             # Long multiplication in words. Adding the bits once more makes it by last + 1, which may be 2**64.
@@ -134,6 +135,6 @@ def integers(seed: Input, stream: np.uint32, first: int, low: np.uint64, last: n
 @gf.codelet(cycles=_cycles(1, 2), supervisor=True)
 def bernoulli(seed: Input, stream: np.uint32, first: int, below: int, one: np.uint64, out: Output) -> None:
     """out[n] = the bits `one` where a random word is less than `below`, or else 0. It starts at flat index `first`."""
-    for at in range(-(first % _GROUP), out.size, _GROUP):
+    for at in range(-(first % GROUP), out.size, GROUP):
         for k, word in enumerate(_philox(first + at, seed[0], stream, _BERNOULLI)):
             _store(out, at + k * _LANES, simd.cast((simd.bitcast(word - below, np.int64) >> 63) & one, out.dtype))

@@ -4,7 +4,7 @@ Each op is `op(graph, program, *inputs, out=None, name=..., **options)`. It adds
 its result, mapped. Inputs may have any mapping. `out` keeps its mapping and may overlap an input.
 
 The families are `pointwise`, `folding`, `moving`, `gemm`, `nn`, `sparse` and `random`. They share `arguments`, `cuts`
-and `placement`.
+and `placement`. `arrays` compiles whole NumPy functions into these ops.
 """
 
 from graphflow.host import expressions

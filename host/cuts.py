@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,20 @@ from numpy.typing import NDArray
 import graphflow as gf
 
 Ints = NDArray[np.int64]
+
+
+def ceil_div(size: Any, part: Any) -> Any:
+    """The quotient rounded up, exactly, of integers or arrays of them."""
+    return -(-size // part)
+
+
+def round_up(size: Any, multiple: Any) -> Any:
+    return ceil_div(size, multiple) * multiple
+
+
+def cuts_of(sizes: NDArray[Any]) -> Ints:
+    """For parts of these sizes, laid end to end."""
+    return np.append(0, np.cumsum(sizes))
 
 
 def even_cuts(size: int, parts: int) -> Ints:

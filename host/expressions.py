@@ -253,6 +253,5 @@ def _stand_ins(operands: Sequence[Any]) -> tuple[list[Any], np.dtype]:
     halves = [isinstance(dtype, np.dtype) and is_half(dtype) for dtype in dtypes]
     kinds = {dtype for dtype, half in zip(dtypes, halves, strict=True) if half}
     stand_in = _FLOAT32 if len(kinds) > 1 else _FLOAT16
-    return [stand_in if half else dtype for dtype, half in zip(dtypes, halves, strict=True)], next(
-        iter(kinds), _FLOAT16
-    )
+    dtypes = [stand_in if half else dtype for dtype, half in zip(dtypes, halves, strict=True)]
+    return dtypes, next(iter(kinds), _FLOAT16)

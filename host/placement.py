@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import graphflow as gf
+from graphflow.host.cuts import Ints, between
 
 
 def pieces(graph: gf.Graph, lead: gf.Tensor, *others: gf.Tensor) -> tuple[NDArray[Any], list[Sequence[gf.Tensor]]]:
@@ -30,6 +31,13 @@ def spread(graph: gf.Graph, dtype: Any, shape: int | Sequence[int], name: str, *
     t = graph.add_variable(dtype, shape, name, temporary)
     graph.map_linearly(t)
     return t
+
+
+def map_between(graph: gf.Graph, t: gf.Tensor, cuts: Ints, tiles: ArrayLike | None = None) -> Sequence[gf.Tensor]:
+    """Puts `t[cuts[i] : cuts[i + 1]]` on `tiles[i]`, which by default is tile i, and returns those parts."""
+    parts = between(t, cuts)
+    graph.set_tile_mapping(parts, np.arange(len(parts)) if tiles is None else tiles)
+    return parts
 
 
 def in_strips(flat: gf.Tensor, rows: int, width: int) -> gf.Tensor:

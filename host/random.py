@@ -13,13 +13,11 @@ from numpy.typing import DTypeLike
 import graphflow as gf
 from graphflow.codelets import random
 from graphflow.host.arguments import as_bits, check_op, checked, constant
-from graphflow.host.cuts import between, cuts_every
+from graphflow.host.cuts import between, ceil_div, cuts_every
 from graphflow.host.placement import buffer_bytes, spread, superstep
 
 #: A mapping with more runs than this for each tile is filled through the exchange instead.
 _MOST_RUNS = 4
-#: Numbers are made this many at a time, so shorter runs would waste work.
-_GROUP = 64
 
 Shape = int | Sequence[int]
 
@@ -181,8 +179,9 @@ def _fill(
     tiles, starts, stops = graph.get_tile_intervals(out)
     cuts, each = np.append(starts, stops[-1]), len(tiles)
     if len(tiles) > _MOST_RUNS * count or tiles.min() < 0:
-        groups = min(-(-out.size // (count * _GROUP)), max(1, buffer_bytes(graph) // (out.dtype.itemsize * _GROUP)))
-        cuts, each = cuts_every(out.size, groups * _GROUP), count
+        most = max(1, buffer_bytes(graph) // (out.dtype.itemsize * random.GROUP))
+        groups = min(ceil_div(out.size, count * random.GROUP), most)
+        cuts, each = cuts_every(out.size, groups * random.GROUP), count
         tiles = np.arange(len(cuts) - 1) % count
     if len(tiles) > each:
         # A step may overwrite the seed, if that is part of `out`.

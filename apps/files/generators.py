@@ -36,15 +36,11 @@ class Generator(ABC):
 
     @property
     @abstractmethod
-    def entries(self) -> int: ...
+    def nnz(self) -> int: ...
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.size, self.size
-
-    @property
-    def nnz(self) -> int:
-        return self.entries
 
     @abstractmethod
     def _block(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,7 +50,7 @@ class Generator(ABC):
         """Rows `start` to `stop`, the same as that slice of the whole matrix."""
         if not 0 <= start <= stop <= self.size:
             raise IndexError(f"rows {start} to {stop} are not within 0 to {self.size}")
-        room = min((stop - start) * self.longest_row, self.entries)
+        room = min((stop - start) * self.longest_row, self.nnz)
         cols, values = np.empty(room, dtype=np.int32), np.empty(room, dtype=np.float32)
         starts = np.zeros(stop - start + 1, dtype=np.int32)
         step, filled = max(1, _BLOCK_ENTRIES // self.longest_row), 0
@@ -86,7 +82,7 @@ class Poisson(Generator):
         return 2 * self.dimensions + 1
 
     @property
-    def entries(self) -> int:
+    def nnz(self) -> int:
         return self.longest_row * self.size - 2 * self.dimensions * (self.size // self.side)
 
     def _block(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,7 +119,7 @@ class Random(Generator):
         return self.per_row
 
     @property
-    def entries(self) -> int:
+    def nnz(self) -> int:
         return self.side * self.per_row
 
     def _block(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -161,5 +157,5 @@ def parse_generator(spec: str) -> Generator:
     if kind == "random" and numbers[1] > numbers[0]:
         raise InputError(f"{spec}: a row cannot have {numbers[1]:,} of {numbers[0]:,} columns. Make PER_ROW at most N.")
     generator = Random(*numbers) if kind == "random" else Poisson(numbers[0], 2 if kind == "poisson2d" else 3)
-    check_size(spec, generator.size, generator.size, generator.entries)
+    check_size(spec, generator.size, generator.size, generator.nnz)
     return generator

@@ -13,13 +13,10 @@ import numpy as np
 from graphflow.apps.mlir.errors import MlirError
 from graphflow.apps.mlir.kinds import BOOL
 from graphflow.apps.mlir.translator import Translator
+from graphflow.codelets.dtypes import is_float
 from graphflow.host.arrays.ir import Node
 
 Formula = Callable[..., Node]
-
-
-def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind not in "iub"
 
 
 def signed(t: Translator, x: Node) -> Node:

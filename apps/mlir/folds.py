@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from graphflow.apps.mlir.arithmetic import compute, is_float, signed, unsigned, wrapped
+from graphflow.apps.mlir.arithmetic import compute, signed, unsigned, wrapped
 from graphflow.apps.mlir.kinds import BOOL, attribute, dtype_of
 from graphflow.apps.mlir.syntax.scalars import FLOAT_PREDICATES, INTEGER_PREDICATES
 from graphflow.apps.mlir.translator import Translator
 from graphflow.apps.mlir.values import Value
+from graphflow.codelets.dtypes import is_float
 from graphflow.codelets.reductions import identity
 from graphflow.host.arrays.ir import Node, Shape
 from graphflow.host.arrays.ops import splat_of

@@ -13,6 +13,8 @@ import numpy as np
 
 from graphflow.codelets.dtypes import is_half
 from graphflow.host import expressions
+from graphflow.host.arrays.ir import Node
+from graphflow.host.arrays.maps import IndexMap
 from graphflow.host.expressions import Expression
 
 #: The casts take their instruction's dtype after their argument.
@@ -88,7 +90,7 @@ def text_of(body: Body, operands: Sequence[str]) -> str:
 
 
 class BodyBuilder:
-    """Gathers instructions, each once, and operands, which may be anything hashable."""
+    """Gathers instructions and operands, each once."""
 
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
@@ -100,8 +102,8 @@ class BodyBuilder:
             self.instructions.append(instruction)
         return self._known[instruction]
 
-    def input(self, operand: Any, dtype: np.dtype) -> int:
-        return self.add(Instruction("input", (), dtype, operand))
+    def input(self, node: Node, index: IndexMap) -> int:
+        return self.add(Instruction("input", (), node.dtype, (node, index)))
 
     def number(self, value: Any) -> int:
         return self.add(Instruction("number", (), expressions.promoted(value), Number(value)))
@@ -116,7 +118,7 @@ class BodyBuilder:
             values.append(operand(each.detail) if each.op == "input" else (rule or self.add)(own))
         return values[-1]
 
-    def finish(self, result: int) -> tuple[Body, list[Any]]:
+    def finish(self, result: int) -> tuple[Body, list[tuple[Node, IndexMap]]]:
         """The instructions that `result` needs, and their operands."""
         needed = {result}
         for index in range(result, -1, -1):

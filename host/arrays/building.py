@@ -109,7 +109,7 @@ class Builder:
         dtype = result_dtype(op, kinds, None if dtype is None else tensor_dtype(dtype))
         code, sizes = BodyBuilder(), _broadcast_shape([x.shape for x in operands if isinstance(x, Node)])
         arguments = tuple(
-            code.input((x, IndexMap.broadcasting(x.shape, sizes)), x.dtype) if isinstance(x, Node) else code.number(x)
+            code.input(x, IndexMap.broadcasting(x.shape, sizes)) if isinstance(x, Node) else code.number(x)
             for x in operands
         )
         return self.add(ops.Generic.of(code, code.add(Instruction(op, arguments, dtype)), sizes))
@@ -122,7 +122,7 @@ class Builder:
         axes, code = tuple(sorted(axes)), BodyBuilder()
         if x.dtype == bool and combiner != "argmax":
             combiner = {"sum": "any", "max": "any", "prod": "all", "min": "all"}.get(combiner, combiner)
-        node = ops.Generic.of(code, code.input((x, IndexMap.identity(x.shape)), x.dtype), x.shape, axes, combiner)
+        node = ops.Generic.of(code, code.input(x, IndexMap.identity(x.shape)), x.shape, axes, combiner)
         if math.prod(x.shape[axis] for axis in axes):
             return self.add(node)
         if combiner in ("max", "min", "argmax"):

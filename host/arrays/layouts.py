@@ -10,10 +10,10 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets.lanes import LANES
 from graphflow.host.arrays.ir import Node, Shape
-from graphflow.host.cuts import between, even_cuts
+from graphflow.host.cuts import ceil_div, even_cuts
 from graphflow.host.gemm.dense import add_matmul_input
 from graphflow.host.moving.transposition import add_transpose_input
-from graphflow.host.placement import spread
+from graphflow.host.placement import map_between, spread
 
 #: Up to this length, sharing a row among tiles costs more in supersteps than it saves.
 _SHORT_ROW = 256
@@ -65,8 +65,8 @@ class FewParts(WholeRows):
             return super()._shared(graph, node, name)
         tensor = graph.add_variable(node.dtype, node.shape, name)
         # Only a row's last part can end inside a vector.
-        starts = np.arange(rows)[:, None] * self.length + even_cuts(-(-self.length // LANES), parts)[:-1] * LANES
-        graph.set_tile_mapping(between(tensor.flatten(), np.append(starts, node.size)), np.arange(starts.size))
+        starts = np.arange(rows)[:, None] * self.length + even_cuts(ceil_div(self.length, LANES), parts)[:-1] * LANES
+        map_between(graph, tensor.flatten(), np.append(starts, node.size))
         return tensor
 
 
@@ -80,8 +80,7 @@ class Strips(Layout):
 
     def add(self, graph: gf.Graph, node: Node, name: str) -> gf.Tensor:
         stored = graph.add_variable(node.dtype, (node.size // (self.length * STRIP), self.length, STRIP), name)
-        cuts = even_cuts(len(stored), graph.target.num_tiles)
-        graph.set_tile_mapping(between(stored, cuts), np.arange(len(cuts) - 1))
+        map_between(graph, stored, even_cuts(len(stored), graph.target.num_tiles))
         return stored.reshape(-1, self.width // STRIP, self.length, STRIP).transpose(0, 2, 1, 3).reshape(node.shape)
 
 

@@ -12,9 +12,11 @@ from graphflow.codelets import layer_norm as kernels
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.reductions import fold_columns
 from graphflow.host.arguments import Outs, as_floats, check_op, checked, constant, operand
+from graphflow.host.cuts import ceil_div
 from graphflow.host.folding.reductions import fold_axes
 from graphflow.host.folding.rows import Rows
 from graphflow.host.folding.runs import Runs
+from graphflow.host.placement import map_between
 
 Triple = tuple[gf.Tensor, gf.Tensor, gf.Tensor]
 
@@ -93,7 +95,7 @@ def layer_norm_grad(
     for tensor, mapped in zip((dweight, dbias), given[1:], strict=True):
         if not mapped:
             runs = Runs.of(graph, weight)
-            graph.set_tile_mapping(tensor.split(runs.edges[1:-1]), runs.tiles)
+            map_between(graph, tensor, runs.edges, runs.tiles)
     if not x.size:
         zeros = constant(graph, 0, weight.dtype).broadcast_to(weight.shape)
         program.add(gf.Copy(zeros, dweight), gf.Copy(zeros, dbias))
@@ -125,7 +127,7 @@ def layer_norm_grad(
 
 def _rows_per_tile(target: gf.Target, rows: Rows, itemsize: int) -> int:
     row_bytes = rows.length * itemsize
-    wanted = -(-2 * row_bytes * rows.count // _SUMS_BYTES)
+    wanted = ceil_div(2 * row_bytes * rows.count, _SUMS_BYTES)
     # A row that moves needs buffers for dy, x and dx.
     return max(1, min(wanted, _MOST_ROWS, int(target.bytes_per_tile * _MEMORY_FRACTION) // (3 * row_bytes)))
 

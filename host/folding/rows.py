@@ -9,7 +9,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
-from graphflow.host.cuts import Ints, cuts_every
+from graphflow.host.cuts import Ints, ceil_div, cuts_every
 from graphflow.host.folding.runs import Runs
 from graphflow.host.folding.tree import Tree
 from graphflow.host.placement import superstep
@@ -58,7 +58,7 @@ class Rows:
     def by_row(self, t: gf.Tensor) -> Sequence[gf.Tensor]:
         """Each vertex's share, 1-d, of a tensor that has the same number of elements for every row."""
         each = t.size // self.count
-        return t.flatten().slices(self._starts // self.length * each, -(-self._stops // self.length) * each)
+        return t.flatten().slices(self._starts // self.length * each, ceil_div(self._stops, self.length) * each)
 
     @property
     def first_columns(self) -> Ints:
@@ -80,7 +80,7 @@ class Rows:
 
     def first_parts(self, t: gf.Tensor) -> Sequence[gf.Tensor]:
         """As `by_row` for one element a row, but empty unless the vertex starts the row, so each has one writer."""
-        return t.flatten().slices(-(-self._starts // self.length), -(-self._stops // self.length))
+        return t.flatten().slices(ceil_div(self._starts, self.length), ceil_div(self._stops, self.length))
 
     def step(self, codelet: gf.Codelet, **fields: Any) -> None:
         self._program.add(superstep(self._graph, self._name, codelet, self.tiles, **fields))

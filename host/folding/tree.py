@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
-from graphflow.host.cuts import Ints, cuts_every
+from graphflow.host.cuts import Ints, cuts_every, round_up
 from graphflow.host.folding.runs import Runs
 from graphflow.host.placement import superstep
 
@@ -49,7 +49,7 @@ class Pieces:
             # A tile with under two lines has nothing to fold by itself.
             return Pieces.grouped(np.arange(runs.edges[-1] // width) // length, width)
         edges = runs.line_edges(width)
-        edges = np.unique(np.concatenate([edges, edges // length * length, -(-edges // length) * length]))
+        edges = np.unique(np.concatenate([edges, edges // length * length, round_up(edges, length)]))
         return Pieces(edges[:-1], edges[1:], edges[:-1] // length, np.diff(edges) // length)
 
     @staticmethod

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphflow as gf
+from graphflow.host.cuts import ceil_div
 
 #: Listing more runs than this would take seconds.
 _MOST_RUNS = 1 << 21
@@ -52,7 +53,7 @@ def runs_of(graph: gf.Graph, t: gf.Tensor) -> StoredRuns | None:
 def rectangles_of(runs: StoredRuns, columns: int, band: int) -> Rectangles:
     """The runs as few rectangles of a matrix with that many columns. None crosses a multiple of `band` rows."""
     # With cuts at its first and last row boundaries, each run is part of one row or else whole rows.
-    inner = np.concatenate([-(-runs.start // columns), runs.stop // columns]) * columns
+    inner = np.concatenate([ceil_div(runs.start, columns), runs.stop // columns]) * columns
     cuts = np.unique(np.concatenate([runs.start, inner, np.arange(0, runs.stop[-1], band * columns)]))
     start, stop = cuts[:-1], cuts[1:]
     tile = runs.tile[np.searchsorted(runs.start, start, side="right") - 1]

@@ -8,6 +8,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.sparse import BLOCK, CONTINUES, HEADER, LANES, TERM
+from graphflow.host.cuts import ceil_div, cuts_of
 from graphflow.host.sparse.partitions import Array
 
 # Rough costs in host cycles: a term of each kind, and the loop over a slice's one-load terms.
@@ -50,7 +51,7 @@ def joined(runs: list[Packed]) -> Packed:
     arrays: list[Any] = []
     for contents, cuts in ("layout", "layout_cuts"), ("values", "value_cuts"), ("columns", "column_cuts"):
         arrays.append(np.concatenate([getattr(run, contents) for run in runs]))
-        arrays.append(_cuts(np.concatenate([np.diff(getattr(run, cuts)) for run in runs])))
+        arrays.append(cuts_of(np.concatenate([np.diff(getattr(run, cuts)) for run in runs])))
     state = {name: np.concatenate([run.state[name] for run in runs]) for name in runs[0].state}
     return Packed._make([*arrays, state, None])
 
@@ -58,7 +59,7 @@ def joined(runs: list[Packed]) -> Packed:
 def pack(matrix: Any, row_cuts: Array) -> Packed:
     """`matrix` is canonical CSR, and part i is its rows from `row_cuts[i]` up to `row_cuts[i + 1]`."""
     indptr, indices, parts = matrix.indptr.astype(np.int64), matrix.indices, len(row_cuts) - 1
-    first_slice = _cuts(-(-np.diff(row_cuts) // LANES))
+    first_slice = cuts_of(ceil_div(np.diff(row_cuts), LANES))
     part = np.repeat(np.arange(parts), np.diff(first_slice))
     local_row = (np.arange(len(part)) - first_slice[part]) * LANES
     rows = np.append(row_cuts[part] + local_row, matrix.shape[0])
@@ -98,17 +99,13 @@ def pack(matrix: Any, row_cuts: Array) -> Packed:
     _fill(indptr, indices, matrix.data, rows, term_of, places, layout, values)
 
     by_slice = {"gathered": gathered, "slices": listed, "tails": tails}
-    state = {"first_column": low} | {name: np.diff(_cuts(count)[first_slice]) for name, count in by_slice.items()}
+    state = {"first_column": low} | {name: np.diff(cuts_of(count)[first_slice]) for name, count in by_slice.items()}
     return Packed(layout, layout_cuts, values, LANES * term_cuts, columns, column_cuts, state)
-
-
-def _cuts(sizes: Array) -> Array:
-    return np.append(0, np.cumsum(sizes))
 
 
 def _sections(first_slice: Array, part: Array, *sizes: Array) -> tuple[Array, Array]:
     """Where each slice's share of each section starts, and where each part does."""
-    before = [_cuts(size) for size in sizes]
+    before = [cuts_of(size) for size in sizes]
     part_cuts = np.sum([cuts[first_slice] for cuts in before], axis=0)
     starts, section = [], part_cuts[:-1]
     for cuts in before:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import graphflow as gf
 from graphflow.codelets.sparse import LANES
+from graphflow.host.cuts import ceil_div, cuts_of
 
 Array = NDArray[Any]
 
@@ -75,7 +76,7 @@ def by_grid(matrix: Any, target: gf.Target) -> Partition:
     block_cuts = _balanced_cuts(weights, blocks, _tile_capacity(matrix, target))
     blocks = len(block_cuts) - 1
     # Each block of rows gets one tile, and a share of the others by weight.
-    before = np.append(0, np.cumsum(weights))[block_cuts]
+    before = cuts_of(weights)[block_cuts]
     first_tile = np.arange(blocks + 1) + before * (tiles - blocks) // max(before[-1], 1)
 
     entry_tiles = np.empty(matrix.nnz, np.int32)
@@ -88,7 +89,7 @@ def by_grid(matrix: Any, target: gf.Target) -> Partition:
         if len(columns):
             edges = np.sort(columns)[np.arange(1, len(own)) * len(columns) // len(own)]
             entry_tiles[entries] = own[np.searchsorted(edges, columns, "right")]
-        cuts = _even_cuts(bottom - top, len(own))
+        cuts = _slice_cuts(bottom - top, len(own))
         starts.append(top + cuts[:-1])
         homes.append(own[: len(cuts) - 1])
     rows = Layout(None, np.append(np.concatenate(starts), matrix.shape[0]), np.concatenate(homes))
@@ -132,7 +133,7 @@ class _LongRows:
     def __init__(self, matrix: Any, target: gf.Target) -> None:
         self._matrix, self._tiles = matrix, target.num_tiles
         lengths = np.diff(matrix.indptr)
-        even = -(-(matrix.nnz + _ROW_WEIGHT * len(lengths)) // self._tiles)
+        even = ceil_div(matrix.nnz + _ROW_WEIGHT * len(lengths), self._tiles)
         #: The most entries that a tile takes for the sake of keeping a row or a slice together.
         self.limit = max(even, min(max(2 * even, _KEEP_TOGETHER), _tile_capacity(matrix, target)))
         self._piece = max(even, self.limit // 4, 1)
@@ -161,7 +162,7 @@ def _tile_capacity(matrix: Any, target: gf.Target) -> int:
 def _balanced_cuts(weights: Array, parts: int, limit: int) -> Array:
     """At most `parts` runs of about equal weight. They are whole slices, except where one slice is over `limit`."""
     count = len(weights)
-    before = np.append(0, np.cumsum(weights))
+    before = cuts_of(weights)
     edges = np.append(np.arange(0, count, LANES), count)
     heavy = np.diff(before[edges]) > limit
     if heavy.any():
@@ -171,8 +172,9 @@ def _balanced_cuts(weights: Array, parts: int, limit: int) -> Array:
     return np.append(edges[np.flatnonzero(np.diff(part, prepend=-1))], count)
 
 
-def _even_cuts(count: int, parts: int) -> Array:
-    slices = -(-count // LANES)
+def _slice_cuts(count: int, parts: int) -> Array:
+    """At most `parts` runs with nearly equal numbers of slices."""
+    slices = ceil_div(count, LANES)
     parts = min(parts, slices)
     return np.minimum(np.arange(parts + 1) * slices // max(parts, 1) * LANES, count)
 
@@ -180,13 +182,13 @@ def _even_cuts(count: int, parts: int) -> Array:
 def _columns_like(rows: Layout, matrix: Any, target: gf.Target) -> Layout:
     if matrix.shape[0] == matrix.shape[1]:
         return rows
-    cuts = _even_cuts(matrix.shape[1], target.num_tiles)
+    cuts = _slice_cuts(matrix.shape[1], target.num_tiles)
     return Layout(None, cuts, np.arange(len(cuts) - 1))
 
 
 def _grouped(part: Array) -> Layout:
     tiles, counts = np.unique(part, return_counts=True)
-    return Layout(np.argsort(part, kind="stable"), np.append(0, np.cumsum(counts)), tiles)
+    return Layout(np.argsort(part, kind="stable"), cuts_of(counts), tiles)
 
 
 def _permuted(matrix: Any, row_order: Array | None, column_order: Array | None) -> Any:

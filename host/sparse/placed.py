@@ -10,7 +10,7 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import sparse
 from graphflow.host.cuts import between
-from graphflow.host.placement import superstep
+from graphflow.host.placement import map_between, superstep
 from graphflow.host.sparse.partitions import Array, Layout
 from graphflow.host.sparse.plan import Plan, Share
 
@@ -21,7 +21,7 @@ def add_stored_vector(
     graph: gf.Graph, layout: Layout, dtype: np.dtype, name: str, temporary: bool = False
 ) -> gf.Tensor:
     vector = graph.add_variable(dtype, int(layout.cuts[-1]), name, temporary)
-    graph.set_tile_mapping(between(vector, layout.cuts), layout.tiles)
+    map_between(graph, vector, layout.cuts, layout.tiles)
     return vector
 
 
@@ -101,6 +101,4 @@ def _add_parts(
         constant = graph.add_constant(array, name)
     else:
         constant = graph.add_constant_on_demand(array.dtype, int(cuts[-1]), held.supply(array), name)
-    parts = between(constant, cuts)
-    graph.set_tile_mapping(parts, tiles)
-    return parts
+    return map_between(graph, constant, cuts, tiles)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from graphflow.host.cuts import cuts_of
 from graphflow.host.sparse.packing import Packed, pack
 from graphflow.host.sparse.partitions import Array, Layout, Partition
 
@@ -43,7 +44,7 @@ def plan_for(partition: Partition) -> Plan:
 
     row = np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
     at_home = entry_tiles == rows.tile_of_each()[row]
-    own_starts = np.append(0, np.cumsum(np.bincount(row[at_home], minlength=matrix.shape[0])))
+    own_starts = cuts_of(np.bincount(row[at_home], minlength=matrix.shape[0]))
     own = Share(pack(_entries(matrix, at_home, own_starts), rows.cuts), rows)
     away = np.flatnonzero(~at_home)
     if not len(away):
@@ -61,12 +62,8 @@ def plan_for(partition: Partition) -> Plan:
     run = np.searchsorted(rows.cuts, row[sources], "right") - 1
     first = np.flatnonzero(np.diff(run, prepend=-1))
     local_rows = (row[sources] - rows.cuts[run]).astype(np.uint32)
-    return Plan(
-        name,
-        columns,
-        own,
-        (lent, Reduction(run[first], np.append(first, len(run)), local_rows, sources.astype(np.uint32))),
-    )
+    reduction = Reduction(run[first], np.append(first, len(run)), local_rows, sources.astype(np.uint32))
+    return Plan(name, columns, own, (lent, reduction))
 
 
 def _entries(matrix: Any, chosen: Array, row_starts: Array) -> Any:

@@ -17,7 +17,7 @@ def test_poisson_is_the_kronecker_sum_of_second_differences(side, dimensions):
     expected = functools.reduce(scipy.sparse.kronsum, [line] * dimensions).toarray()
     matrix = read_matrix(f"poisson{dimensions}d:{side}")
     np.testing.assert_array_equal(matrix.toarray(), expected)
-    assert matrix.nnz == np.count_nonzero(expected) == generators.Poisson(side, dimensions).entries
+    assert matrix.nnz == np.count_nonzero(expected) == generators.Poisson(side, dimensions).nnz
     assert (matrix.dtype, matrix.indices.dtype, matrix.indptr.dtype) == (np.float32, np.int32, np.int32)
 
 

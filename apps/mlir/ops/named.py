@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from graphflow.apps.mlir import catalogue
-from graphflow.apps.mlir.arithmetic import compute, converted, is_float
+from graphflow.apps.mlir.arithmetic import compute, converted
 from graphflow.apps.mlir.errors import MlirError
 from graphflow.apps.mlir.folds import Fold
 from graphflow.apps.mlir.kinds import BOOL, attribute
@@ -20,6 +20,7 @@ from graphflow.apps.mlir.ops.linalg import picking
 from graphflow.apps.mlir.syntax import Elements
 from graphflow.apps.mlir.translator import Translator, translates
 from graphflow.apps.mlir.values import Complex, Value, partwise
+from graphflow.codelets.dtypes import is_float
 
 
 def _short(op: Operation) -> str:

@@ -10,11 +10,12 @@ import numpy as np
 from xdsl.ir import Operation
 
 from graphflow.apps.mlir import memory, printing
-from graphflow.apps.mlir.arithmetic import is_float, unsigned
+from graphflow.apps.mlir.arithmetic import unsigned
 from graphflow.apps.mlir.errors import MlirError
 from graphflow.apps.mlir.kinds import attribute, element_of
 from graphflow.apps.mlir.translator import Translator, translates
 from graphflow.apps.mlir.values import Complex, MemRef, Value, flattened, row_major
+from graphflow.codelets.dtypes import is_float
 from graphflow.host.arrays.ir import Node
 
 _PUNCTUATION = {"open": "( ", "close": " )", "comma": ", ", "newline": "\n", "no_punctuation": ""}

@@ -15,6 +15,7 @@ from xdsl.printer import Printer
 
 from graphflow.apps.mlir.errors import MlirError
 from graphflow.apps.mlir.kinds import BOOL, dtype_of, is_complex
+from graphflow.host.cuts import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Elements(Data[Contents]):
 def from_bytes(data: bytes, kind: Any) -> np.ndarray:
     dtype, shape, parts = dtype_of(kind), kind.get_shape(), (2,) * is_complex(kind)
     count, one = math.prod(shape), dtype.itemsize * math.prod(parts)
-    if dtype == BOOL and len(data) == -(-count // 8) != count:
+    if dtype == BOOL and len(data) == ceil_div(count, 8) != count:
         return np.unpackbits(np.frombuffer(data, np.uint8), count=count, bitorder="little").astype(bool).reshape(shape)
     if len(data) not in (one, count * one):
         raise MlirError(f"The constant has {len(data):,} bytes, and {kind} needs {count * one:,}.")

@@ -43,7 +43,6 @@ class Generic(Node):
         reduced: tuple[int, ...] = (),
         combiner: str | None = None,
     ) -> Generic:
-        """The builder's operands are `(node, map)`."""
         body, operands = code.finish(result)
         return Generic(
             inputs=tuple(node for node, _ in operands),

@@ -39,7 +39,7 @@ def _fold(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
 
     def operand(k: int) -> int:
         value = ops.splat_of(node.inputs[k])
-        return code.input(node.operands[k], node.inputs[k].dtype) if value is None else code.number(value)
+        return code.input(*node.operands[k]) if value is None else code.number(value)
 
     result = code.splice(node.body, operand, lambda instruction: _simplified(code, instruction))
     last = code.instructions[result]

@@ -52,8 +52,8 @@ def _inlined(consumer: ops.Generic, producer: ops.Generic) -> ops.Generic:
     def operand(k: int) -> int:
         node, index = consumer.operands[k]
         if node is not producer:
-            return code.input((node, index), node.dtype)
+            return code.input(node, index)
         inner = [(x, index.then(own)) for x, own in producer.operands]
-        return code.splice(producer.body, lambda j: code.input(inner[j], inner[j][0].dtype))
+        return code.splice(producer.body, lambda j: code.input(*inner[j]))
 
     return consumer.rebuilt(code, code.splice(consumer.body, operand))

@@ -73,7 +73,7 @@ def _follow_storage(builder: Builder, node: Node, own: Collection[Node]) -> Node
         if not index.repeats and index.storage_order(x.shape)[innermost] != innermost:
             x = builder.add(ops.Move(inputs=(builder.view(x, index),), shape=sizes, dtype=x.dtype))
             index = IndexMap.identity(sizes)
-        return code.input((x, index), x.dtype)
+        return code.input(x, index)
 
     reduced = tuple(sorted(order.index(loop) for loop in node.reduced))
     turned = builder.add(ops.Generic.of(code, code.splice(node.body, operand), sizes, reduced, node.combiner))

@@ -24,7 +24,7 @@ def _recognise(builder: Builder, node: Node, own: Collection[Node]) -> Node | No
     if not isinstance(node, ops.Generic) or node.combiner != "sum" or node.body[-1].op != "multiply":
         return None
     code = BodyBuilder()
-    last = code.instructions[code.splice(node.body, lambda k: code.input(node.operands[k], node.inputs[k].dtype))]
+    last = code.instructions[code.splice(node.body, lambda k: code.input(*node.operands[k]))]
     factors = [ops.Generic.of(code, argument, node.sizes) for argument in last.arguments]
     left, right = (set().union(*(index.loops for index in factor.maps)) for factor in factors)
     long = [loop for loop, size in enumerate(node.sizes) if size > 1]

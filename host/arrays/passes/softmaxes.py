@@ -31,10 +31,10 @@ def _recognise(builder: Builder, node: Node, own: Collection[Node]) -> Node | No
             axis = _folded_axis(total, "sum", (powers, index))
             if axis is not None and (x := _exponentiated(builder, powers, axis)):
                 softmax = builder.add(ops.Softmax(inputs=(x,), shape=x.shape, dtype=x.dtype, axis=axis))
-                return code.input((softmax, index), x.dtype)
+                return code.input(softmax, index)
         return code.add(instruction)
 
-    result = code.splice(node.body, lambda k: code.input(node.operands[k], node.inputs[k].dtype), rule)
+    result = code.splice(node.body, lambda k: code.input(*node.operands[k]), rule)
     return builder.add(node.rebuilt(code, result))
 
 

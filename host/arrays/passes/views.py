@@ -28,7 +28,7 @@ def seen_through_views(node: ops.Generic) -> ops.Generic:
         x, index = node.operands[k]
         while isinstance(x, ops.View):
             index, x = index.then(x.map), x.inputs[0]
-        return code.input((x, index), x.dtype)
+        return code.input(x, index)
 
     return node.rebuilt(code, code.splice(node.body, operand))
 
@@ -77,9 +77,7 @@ def reshaped(builder: Builder, x: Node, shape: tuple[int, ...], only_user: bool)
     def operand(k: int) -> int:
         before, index = x.operands[k]
         if index.loops:
-            return code.input((reshaped(builder, before, shape, False), IndexMap.identity(shape)), before.dtype)
-        return code.input(
-            (before, IndexMap.of(shape, np.zeros((len(before.shape), len(shape))), index.origin)), before.dtype
-        )
+            return code.input(reshaped(builder, before, shape, False), IndexMap.identity(shape))
+        return code.input(before, IndexMap.of(shape, np.zeros((len(before.shape), len(shape))), index.origin))
 
     return builder.add(replace(ops.Generic.of(code, code.splice(x.body, operand), shape), source=x.source))
