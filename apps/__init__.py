@@ -17,18 +17,7 @@ _HOMES = {
     "minimum_spanning_forest": "mst",
 }
 
-__all__ = [
-    "BfsResult",
-    "Estimated",
-    "GemmResult",
-    "MstResult",
-    "Settings",
-    "SpmvResult",
-    "breadth_first_search",
-    "minimum_spanning_forest",
-    "random_gemm",
-    "repeated_spmv",
-]
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

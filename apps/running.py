@@ -11,9 +11,7 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import ArrayLike, NDArray
 
 import graphflow as gf
-
-#: The search for a target that is large enough gives up beyond this.
-_MOST_TILES = 1 << 21
+from graphflow.apps.sizing import chips_needed
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Estimated(Exception):
     def __init__(self, profile: gf.Profile, seconds: dict[str, float], facts: dict[str, Any]) -> None:
         super().__init__(profile, seconds, facts)
         self.profile, self.seconds = profile, seconds
-        #: What is known of the problem, for the command's report.
+        #: What the application knows of the problem, for the command's report.
         self.facts = facts
 
 
@@ -106,7 +104,7 @@ def start_job(
     except gf.TileMemoryError as error:
         save_profile(error.profile, settings)
         settings.progress("size the target", None)
-        chips, remedy = _remedy(build, error.profile, settings.comm)
+        chips, remedy = chips_needed(lambda graph: build(graph).programs, error.profile, settings.comm)
         if add_chips and chips:
             return start_job(build, replace(settings, target=replace(settings.target, chips=chips)), stage)
         facts = str(error).rpartition("\n")[0]
@@ -145,36 +143,3 @@ def save_profile(profile: gf.Profile, settings: Settings) -> None:
     if settings.profile is not None and settings.ranks.rank == 0:
         settings.progress("write the profile", None)
         profile.save(settings.profile)
-
-
-def _remedy(build: Callable[[gf.Graph], Job], profile: gf.Profile, comm: Any) -> tuple[int | None, str]:
-    """How many chips would hold the job, and that as advice. The number is checked by building it for them."""
-    target = profile.target
-    room = target.bytes_per_tile - target.reserved_bytes
-    if room <= 0:
-        return (
-            None,
-            f"No number of chips would hold it: code and stacks take {target.reserved_bytes:,} bytes of each tile.",
-        )
-
-    def fullest(chips: int) -> int:
-        graph = gf.Graph(replace(target, chips=chips))
-        try:
-            return int(gf.estimate(graph, build(graph).programs, comm=comm).memory_per_tile.max())
-        except gf.TileMemoryError as error:
-            return int(error.profile.memory_per_tile.max())
-
-    total = int((profile.memory_per_tile - target.reserved_bytes).sum())
-    too_few, enough = target.chips, max(target.chips + 1, -(-total // (room * target.tiles_per_chip)))
-    most = _MOST_TILES // target.tiles_per_chip
-    least = at_first = int(profile.memory_per_tile.max())
-    stalls = 0
-    while enough <= most and stalls < 3 and (needed := fullest(enough)) > target.bytes_per_tile:
-        least, stalls = min(least, needed), stalls + 1 if needed >= least else 0
-        too_few, enough = enough, 2 * enough
-    if enough > most or stalls == 3:
-        return None, f"More chips would not hold it, with tiles this small. Raise --bytes-per-tile to {at_first}."
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if fullest(middle) <= target.bytes_per_tile else (middle, enough)
-    return enough, f"It does not fit. {enough:,} chips would hold it: use --chips {enough}."

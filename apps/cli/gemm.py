@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from graphflow.apps.cli import terminal
-from graphflow.apps.cli.options import POSITIVE, choice, mpi_option, running, target_options
+from graphflow.apps.cli import options
+from graphflow.apps.cli.options import POSITIVE
+from graphflow.apps.cli.runs import check_verified, running
 
 
 def _block(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -23,13 +24,13 @@ def _block(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.argument("m", type=POSITIVE)
 @click.argument("k", type=POSITIVE)
 @click.argument("n", type=POSITIVE)
-@click.option("--dtype", type=choice("float32", "float16", "bfloat16", "float64"), default="float32", show_default=True)
+@options.dtype("float16", "bfloat16", "float64", of="Of the matrices.")
 @click.option("--stream", is_flag=True, help="Keep the matrices in remote buffers, and pass blocks through the tiles.")
 @click.option("--block", metavar="BM,BN,BK", callback=_block, help="With --stream: the block size.  [default: chosen]")
 @click.option("--no-overlap", is_flag=True, help="With --stream: do not fetch while multiplying.")
-@click.option("--verify", is_flag=True, help="Check the product against NumPy.")
-@mpi_option
-@target_options
+@options.verify("the product against NumPy")
+@options.mpi
+@options.job
 def gemm(
     m: int,
     k: int,
@@ -39,31 +40,23 @@ def gemm(
     block: tuple[int, ...] | None,
     no_overlap: bool,
     verify: bool,
-    as_json: bool,
-    **machine: Any,
+    **job: Any,
 ) -> None:
     """Multiply random matrices of M × K and K × N."""
     if not stream and (block or no_overlap):
         raise click.UsageError("--block and --no-overlap need --stream.")
     from graphflow.apps.gemm import random_gemm
 
-    with running(**machine) as settings:
-        result = random_gemm(
-            m, k, n, dtype=dtype, stream=stream, block=block, overlap=not no_overlap, verify=verify, settings=settings
-        )
-    if result.mismatch:
-        raise click.ClickException(f"The product does not match NumPy: {result.mismatch}. Please report this as a bug.")
+    with running(job, m=m, k=k, n=n, dtype=dtype) as run:
+        how: dict[str, Any] = {"dtype": dtype, "stream": stream, "block": block, "overlap": not no_overlap}
+        result = random_gemm(m, k, n, verify=verify, settings=run.settings, **how)
+    check_verified(result.mismatch, "NumPy")
 
     flops = {"model": 2 * m * k * n / result.profile.seconds, "host": 2 * m * k * n / result.seconds["run"]}
-    report = terminal.costs(0.0, result.seconds, result.profile)
-    report |= {"m": m, "k": k, "n": n, "dtype": dtype, "threads": result.threads}
-    report |= {"plan": str(result.plan), "flops_per_second": flops} | ({"verified": True} if verify else {})
-    if as_json:
-        terminal.print_json(report)
-        return
+    keys = {"plan": str(result.plan), "flops_per_second": flops} | ({"verified": True} if verify else {})
     lines = [
         f"Plan: {result.plan}",
         f"{flops['model'] / 1e12:,.4g} TFLOP/s modelled, and {flops['host'] / 1e9:,.4g} GFLOP/s measured on this host",
         *["Verified: the product matches NumPy."] * verify,
     ]
-    terminal.print_report(lines, report, result.profile, result.threads)
+    run.report(result, keys, lines)

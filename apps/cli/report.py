@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from os.path import realpath
 
 import click
 
 import graphflow as gf
-from graphflow.apps.cli import terminal
+from graphflow.apps.cli import options, terminal
+from graphflow.apps.cli.paths import check_paths
+from graphflow.apps.cli.runs import modelled
 
 
 @click.command()
@@ -17,22 +18,14 @@ from graphflow.apps.cli import terminal
 @click.option("--trace", metavar="FILE", help="Write Chrome trace events, which Perfetto opens.")
 @click.option("--compare", metavar="OTHER", help="Show what changes, step by step, from PROFILE to this profile.")
 @click.option("--all", "everything", is_flag=True, help="List every step and finding.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+@options.as_json
 def report(
     source: str, html: str | None, trace: str | None, compare: str | None, everything: bool, as_json: bool
 ) -> None:
     """Read a profile that was saved as .json."""
-    from graphflow.apps.files import check_writable
-
     if compare is not None and (everything or as_json):
         raise click.UsageError("--compare prints a table of its own, so it cannot be used with --all or --json.")
-    taken = [realpath(name) for name in (source, compare) if name is not None]
-    for name in (html, trace):
-        if name is not None:
-            check_writable(name)
-            if realpath(name) in taken:
-                raise click.UsageError(f"{terminal.plain(name)} is named twice, and would be overwritten.")
-            taken.append(realpath(name))
+    check_paths()
 
     profile = gf.Profile.load(source)
     other = None if compare is None else gf.Profile.load(compare)
@@ -45,6 +38,6 @@ def report(
         terminal.show(f"First: {source}\nSecond: {compare}\n{profile.compare(other)}")
     elif as_json:
         findings = [asdict(finding) for finding in profile.findings]
-        terminal.print_json({"model": terminal.modelled(profile), "fits": profile.fits, "findings": findings})
+        terminal.print_json({"model": modelled(profile), "fits": profile.fits, "findings": findings})
     else:
         terminal.show(profile.report() if everything else profile.summary())

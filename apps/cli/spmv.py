@@ -5,25 +5,22 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 
-from graphflow.apps.cli import terminal
-from graphflow.apps.cli.options import MATRIX_HELP, choice, loaded, matrix_options
+from graphflow.apps.cli import extras, options, terminal
+from graphflow.apps.cli.runs import check_verified, running
 
 if TYPE_CHECKING:
     from graphflow.apps.spmv import SpmvResult
 
 
-@click.command(epilog=MATRIX_HELP)
-@click.option(
-    "-r", "--rounds", type=click.IntRange(0, 2**62), default=1, show_default=True, metavar="N", help="Rounds."
-)
+@click.command(epilog=options.MATRIX_HELP)
+@options.rounds
 @click.option("--vector", metavar="FILE", help="The first x: .npy, .mtx or text.  [default: all ones]")
-@click.option("--dtype", type=choice("float32", "float64"), default="float32", show_default=True)
+@options.dtype("float64", of="Of the matrix and the vector.")
 @click.option("--normalize", is_flag=True, help="Power iteration: scale x to unit length each round.")
-@click.option("--partition", type=choice("auto", "rows", "grid", "metis"), default="auto", show_default=True)
-@click.option("--verify", is_flag=True, help="Check every round against SciPy.")
-@matrix_options
+@click.option("--partition", type=options.choice("auto", "rows", "grid", "metis"), default="auto", show_default=True)
+@options.verify("every round against SciPy")
+@options.matrix_job
 def spmv(
     source: str,
     rounds: int,
@@ -33,61 +30,61 @@ def spmv(
     partition: str,
     verify: bool,
     output: str | None,
-    as_json: bool,
-    **machine: Any,
+    **job: Any,
 ) -> None:
     """Multiply a vector by a sparse matrix, again and again.
 
     Each round replaces x by A·x.
     """
+    if partition == "metis":
+        extras.require("metis")
+    import numpy as np
+
     from graphflow.apps.files import cast_values, read_vector, write_vector
+    from graphflow.apps.files.errors import counted
     from graphflow.apps.spmv import repeated_spmv
 
-    start = (
-        None if vector is None else terminal.ranks().from_first(lambda: cast_values(read_vector(vector), dtype, vector))
-    )
-    with loaded(source, output, by_rows=True, **machine) as (matrix, read_seconds, settings):
+    with running(job, rounds=rounds, dtype=dtype) as run:
+        with run.stage("read"):
+            start = run.settings.ranks.from_first(
+                lambda: None if vector is None else cast_values(read_vector(vector), dtype, vector)
+            )
         result = repeated_spmv(
-            matrix,
+            run.read_matrix(source, by_rows=True),
             start,
             rounds,
             dtype=dtype,
             normalize=normalize,
             partition=partition,
             verify=verify,
-            settings=settings,
+            settings=run.settings,
         )
-    if result.mismatch:
-        raise click.ClickException(f"The result does not match SciPy: {result.mismatch}. Please report this as a bug.")
+    check_verified(result.mismatch, "SciPy")
     if result.overflowed:
-        terminal.warn(overflow_warning(dtype, normalize))
+        terminal.warn(_overflow_warning(dtype, normalize))
     if output is not None:
         write_vector(output, result.vector)
 
-    report = terminal.figures(matrix, read_seconds, result.seconds, result.profile)
-    report |= {"rounds": rounds, "dtype": dtype, "partition": result.partition, "threads": result.threads}
-    lines = [f"{rounds:,} round{'s' * (rounds != 1)} in {dtype}, partitioned by {result.partition}"]
+    keys: dict[str, Any] = {"partition": result.partition}
+    lines = [f"{counted(rounds, 'round')} in {dtype}, partitioned by {result.partition}"]
     lines.append(f"x = {np.array2string(result.vector, threshold=8, precision=6, max_line_width=120)}")
     if result.eigenvalue is not None:
         value, residual = result.eigenvalue, terminal.finite_or_null(result.residual)
-        report["result"] = {
+        keys["result"] = {
             "eigenvalue": terminal.finite_or_null(value.real),
             "settled": result.settled,
             "residual": residual,
         }
         if isinstance(value, complex):
-            report["result"]["eigenvalue_imag"] = terminal.finite_or_null(value.imag)
+            keys["result"]["eigenvalue_imag"] = terminal.finite_or_null(value.imag)
         lines.append(f"Eigenvalue estimate {value:.7g}: {_convergence(result)}")
     if verify:
-        report["verified"] = True
+        keys["verified"] = True
         lines.append("Verified: every round matches SciPy.")
-    if as_json:
-        terminal.print_json(report)
-    else:
-        terminal.print_summary(source, report, lines, result.profile, result.threads)
+    run.report(result, keys, lines)
 
 
-def overflow_warning(dtype: str, normalize: bool) -> str:
+def _overflow_warning(dtype: str, normalize: bool) -> str:
     remedies = ["--normalize"] * (not normalize) + ["--dtype float64"] * (dtype == "float32")
     return (
         f"The result overflowed {dtype}, and holds infinity or NaN. Use {' or '.join(remedies) or 'a scaled matrix'}."

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import graphflow as gf
 
 
@@ -22,3 +26,13 @@ class Unsettled(MlirError):
 
 class Serial(Exception):
     """A region cannot be evaluated at many points at once."""
+
+
+@contextmanager
+def located_once() -> Iterator[None]:
+    """A check's message starts with its file and line, which the engine would give again at the end."""
+    try:
+        yield
+    except gf.Aborted as error:
+        error.args = (re.sub(r"(?s)^(.*:(\d+): .*) \(Abort at .*:\2\)$", r"\1", str(error)),)
+        raise

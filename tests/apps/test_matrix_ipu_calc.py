@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from support.graph_cases import matrix_of, random_matrix
 
 from graphflow import apps
-from graphflow.apps.cli.matrix_ipu_calc import matrix_ipu_calc, shuffled
+from graphflow.apps.cli.experiments import matrix_ipu_calc, shuffled
 
 DEFAULTS = {"debug": False, "verbose": False, "seed": 0, "permutate": False, "own_reducer": False, "model": False}
 
@@ -65,9 +65,3 @@ def test_verbose_logs_only_to_standard_error():
     done = as_a_process("--matrix", "poisson2d:5", "-e", "bfs", "-v")
     assert json.loads(done.stdout)["config"]["verbose"]
     assert "Stage: compile" in done.stderr
-
-
-def test_a_missing_file_is_one_message(tmp_path):
-    done = as_a_process("--matrix", str(tmp_path / "absent.mtx"))
-    assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.startswith("Error: ") and "absent.mtx" in done.stderr

@@ -1,12 +1,12 @@
 """`graphflow mlir`, compiled."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import special
+from support.command import invoke, launch
 from support.mlir import whole
 
 from graphflow.apps.cli import main
@@ -18,17 +18,9 @@ INPUTS = "--input", "x.npy", "--input", "w.npy"
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.showwarning", None)
     np.save("x.npy", whole(3, 5))
     np.save("w.npy", np.asfortranarray(whole(5, 4), ">f4"))
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["graphflow", "mlir", "--tiles", "4", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
+    return lambda *arguments: invoke(main, ["mlir", "--tiles", 4, *arguments], monkeypatch, capsys)
 
 
 def test_results_are_written_and_json_stands_alone(command):
@@ -98,3 +90,20 @@ def test_mistakes_are_explained(command, arguments, message):
 def test_a_long_file_is_refused(command, monkeypatch):
     monkeypatch.setattr("graphflow.apps.mlir.program.MOST_BYTES", 100)
     assert "over the limit of 100 bytes" in command(LAYER)[2]
+
+
+def test_a_failed_check_names_its_line_once(command):
+    Path("p.mlir").write_text('func.func @main(%ok: i1) {\ncf.assert %ok, "no: 2"\nreturn }')
+    np.save("ok.npy", False)
+    assert command("p.mlir", "--input", "ok.npy") == (1, "", "Error: p.mlir:2: Assertion failed: no: 2\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["layer", "printing"])
+def test_ranks_give_what_one_process_does(command, name):
+    arguments = [LAYER.with_stem(name), "--json", *[*INPUTS, "--output=h.npy", "--output=y.npy"] * (name == "layer")]
+    shared = launch("mpiexec", "-n", 2, "graphflow", "mlir", "--tiles", 4, "--mpi", *arguments).json
+    written = {path: path.read_bytes() for path in Path().iterdir()}
+    alone = command(*arguments).json
+    assert (shared["result"], shared["model"]) == (alone["result"], alone["model"])
+    assert written == {path: path.read_bytes() for path in Path().iterdir()}

@@ -1,8 +1,6 @@
 """`graphflow spmv`."""
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -116,10 +114,3 @@ def test_bad_input_gets_one_message(spmv, arguments, code, message):
     result = spmv(*arguments, "--json")
     assert (result.code, result.out, result.err.count("Error")) == (code, "", 1)
     assert message in result.err
-
-
-def test_python_dash_m_prints_a_summary(tmp_path):
-    command = [sys.executable, "-m", "graphflow", "spmv", "poisson3d:4"]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    assert "Measured on this host" in output
-    assert "Modelled on mk2" in output

@@ -1,7 +1,12 @@
-"""Runs a command in this process, as its entry point would."""
+"""Runs a command as its entry point would."""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -23,3 +28,15 @@ def invoke(main, arguments, monkeypatch, capsys):
     with warnings.catch_warnings(), pytest.raises(SystemExit) as caught:
         main()
     return Result(caught.value.code, *capsys.readouterr())
+
+
+def launch(program, *arguments):
+    """In a process of its own, with this environment's programs first on the path."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    if shutil.which(program, path=path) is None:
+        pytest.skip(f"{program} is not installed")
+    # The limit only turns a hang into a failure.
+    done = subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True, env=os.environ | {"PATH": path}, timeout=400
+    )
+    return Result(done.returncode, done.stdout, done.stderr)

@@ -1,0 +1,50 @@
+"""Checks on the files that a command names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os.path import realpath
+
+import click
+
+from graphflow.apps.cli import mpi, terminal
+
+# The parameters that name files. A result may take the place of the values that it came from.
+_KEPT, _REPLACEABLE = ("source", "compare"), ("vector", "inputs")
+_WRITTEN = "output", "save", "profile", "html", "trace"
+
+
+def check_paths() -> None:
+    """Fails before any long work if a file cannot be written, or would overwrite another that the command names."""
+    from graphflow.apps.files import check_writable
+
+    taken, replaceable = ({realpath(name) for _, name in _named(kind)} for kind in (_KEPT, _REPLACEABLE))
+    for option, name in _named(_WRITTEN):
+        if realpath(name) in (taken if option == "output" else taken | replaceable):
+            raise click.UsageError(
+                f"{terminal.plain(name)} is named twice, and would be overwritten. Give --{option} a file of its own."
+            )
+        taken.add(realpath(name))
+    # --save is a folder, which gpt2 checks.
+    files = [name for option, name in _named(_WRITTEN) if option != "save"]
+    mpi.ranks().from_first(lambda: list(map(check_writable, files)))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """For a file that the readers of `apps.files` do not open."""
+    from graphflow.apps.files import InputError
+
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}.") from None
+
+
+def _named(parameters: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    given = click.get_current_context().params
+    for parameter in parameters:
+        names = given.get(parameter)
+        for name in [names] if isinstance(names, str) else names or ():
+            yield parameter, name

@@ -1,0 +1,133 @@
+"""What every command does around its job: check the options, time the reading, and report the costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import click
+
+import graphflow as gf
+from graphflow.apps.cli import mpi, terminal
+from graphflow.apps.cli.paths import check_paths
+
+if TYPE_CHECKING:
+    from graphflow.apps.running import Estimated, Settings, Stages
+
+_NEED_A_RUN = "verify", "output", "save"
+_STAGES = "read", "build", "compile", "run"
+
+
+class Costs(Protocol):
+    """What the result of every application has."""
+
+    @property
+    def profile(self) -> gf.Profile: ...
+    @property
+    def seconds(self) -> Mapping[str, float]: ...
+    @property
+    def threads(self) -> int: ...
+
+
+@dataclass
+class Run:
+    settings: Settings
+    as_json: bool
+    #: Times what the command does itself, which is added to the application's stages of the same names.
+    stage: Stages
+    #: The JSON keys that describe the problem. An estimate has them too.
+    facts: dict[str, Any]
+    #: The first lines of the text report.
+    heading: list[str] = field(default_factory=list)
+
+    def read_matrix(self, source: str, *, by_rows: bool = False) -> Any:
+        """Rank 0 reads it. With `by_rows`, a generated one stays a row source, and the others get None for a file's."""
+        from graphflow.apps.files import read_matrix
+        from graphflow.apps.files.errors import counted
+        from graphflow.apps.files.reading import generator_named
+
+        ranks = self.settings.ranks
+        with self.stage("read"):
+            matrix: Any = ranks.from_first(lambda: generator_named(source) if by_rows else read_matrix(source))
+            with ranks.together():
+                if matrix is None and ranks.rank == 0:
+                    matrix = read_matrix(source)
+        if matrix is not None:
+            rows, cols, nnz = *map(int, matrix.shape), int(matrix.nnz)
+            self.facts = {"matrix": {"rows": rows, "cols": cols, "nnz": nnz}} | self.facts
+            self.heading.append(f"{source}: {rows:,} x {cols:,}, {counted(nnz, 'entry', 'entries')}")
+        return matrix
+
+    def report(self, costs: Costs, keys: Mapping[str, Any], lines: Sequence[str]) -> None:
+        """Prints the command's own results, as `keys` or as `lines`, and then the costs."""
+        from graphflow.apps.files.errors import counted
+
+        if self.as_json:
+            terminal.print_json(self.facts | dict(keys) | self.cost_keys(costs))
+            return
+        times = ", ".join(f"{stage} {seconds:.3g} s" for stage, seconds in self._seconds(costs.seconds).items())
+        measured = f"Measured on this host, with {counted(costs.threads, 'thread')}: {times}"
+        terminal.show("\n".join([*self.heading, *lines, measured, costs.profile.summary()]))
+
+    def cost_keys(self, costs: Costs) -> dict[str, Any]:
+        return {"threads": costs.threads, "seconds": self._seconds(costs.seconds), "model": modelled(costs.profile)}
+
+    def report_estimate(self, estimated: Estimated) -> None:
+        profile, facts = estimated.profile, self.facts | estimated.facts
+        if self.as_json:
+            costs = {"seconds": self._seconds(estimated.seconds), "model": modelled(profile)}
+            terminal.print_json(facts | costs | {"estimate": True, "assumptions": profile.assumptions})
+        else:
+            named = [f"{key}: {value}" for key, value in facts.items() if isinstance(value, str)]
+            terminal.show("\n".join([*self.heading, *named, profile.summary()]))
+
+    def _seconds(self, seconds: Mapping[str, float]) -> dict[str, float]:
+        return {name: self.stage.seconds.get(name, 0.0) + seconds.get(name, 0.0) for name in _STAGES}
+
+
+@contextmanager
+def running(job: Mapping[str, Any], **facts: Any) -> Iterator[Run]:
+    """The run that `options.job` asks for. Progress is shown inside the `with` block, and an estimate ends there.
+
+    So does every MPI rank but the first, which alone reports and writes files.
+    """
+    from graphflow.apps.running import Estimated, Settings, Stages
+
+    context, ranks = click.get_current_context(), mpi.ranks()
+    if job["estimate"] and (needless := [name for name in _NEED_A_RUN if context.params.get(name)]):
+        raise click.UsageError(f"--estimate runs nothing, so it cannot be used with --{needless[0]}.")
+    check_paths()
+    mpi.warn_of_copies()
+    changes = {"tiles_per_chip": job["tiles"], "chips": job["chips"], "bytes_per_tile": job["bytes_per_tile"]}
+    target = getattr(gf.Target, job["target"])(**{name: value for name, value in changes.items() if value is not None})
+    try:
+        with terminal.progress_bar(shown=ranks.rank == 0) as progress:
+            settings = Settings(
+                target, job["threads"], progress=progress, profile=job["profile"], estimate=job["estimate"], comm=ranks
+            )
+            yield (run := Run(settings, job["as_json"], Stages(settings), facts))
+    except Estimated as estimated:
+        run.report_estimate(estimated)
+        context.exit()
+    if ranks.rank:
+        context.exit()
+
+
+def modelled(profile: gf.Profile) -> dict[str, Any]:
+    """The JSON key `model`."""
+    return {
+        "target": profile.target.name,
+        "chips": profile.target.chips,
+        "tiles": profile.target.num_tiles,
+        "cycles": profile.cycles.total,
+        "seconds": profile.seconds,
+        "exchanged_bytes": profile.exchanged_bytes,
+        "max_tile_bytes": int(profile.memory_per_tile.max()),
+    }
+
+
+def check_verified(mismatch: str | None, peer: str) -> None:
+    if mismatch:
+        raise click.ClickException(f"The result does not match {peer}: {mismatch}. Please report this as a bug.")
