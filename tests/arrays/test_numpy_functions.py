@@ -22,6 +22,7 @@ def in_place(x, i):
     row, turned = y[1], y.T
     y[1:, ::2] += x[:-1, 1::2]
     row *= 2
+    y.astype(y.dtype, copy=False)[2] += 1
     y[i > 1] = 0
     y[0] = x[None, 2]
     total = x.sum()
@@ -46,6 +47,7 @@ CASES = {
         np.empty_like(x)[:0],
     ),
     "facts": lambda x, i: (x[: np.ndim(x), : np.shape(i)[0]] * np.size(x), i.astype(np.result_type(i, np.uint8))),
+    "options": lambda x, i: (np.less(x, 0.5, dtype=bool), x[: np.size(x, 0) - 1], np.tensordot(x, i, np.int64(2))),
     "sums": lambda x, i: (np.sum(i), x.sum(0, "f8"), np.prod(i, 1), x.prod((0, 1), keepdims=True), np.add.reduce(x)),
     "extremes": lambda x, i: (np.max(x, 0), np.amax(i), x.max(), np.min(i, -1), np.amin(x, ()), i.min(0)),
     "places": lambda x, i: (np.argmax(i, 0), x.argmax(keepdims=True), np.argmin(i, 1), (i > 0).argmin()),

@@ -34,7 +34,11 @@ _REFUSED = {"ldexp", "isnat", "bitwise_count", "spacing"}
 @traces("__ufunccall__")
 def _ufunc(trace: Trace, ufunc: np.ufunc, *operands: Any, dtype: DTypeLike | None = None) -> Node:
     name = ufunc.__name__
-    if dtype is not None:
+    # The dtype is that of the result, which for a test such as `less` says nothing of the operands.
+    if dtype is not None and f"{'d' * ufunc.nin}->?" in ufunc.types:
+        if tensor_dtype(dtype).kind != "b":
+            raise gf.GraphError(f"It gives bool, not {tensor_dtype(dtype)}.")
+    elif dtype is not None:
         operands = tuple(Traced(trace, trace.node(x, tensor_dtype(dtype))) for x in operands)
     if ufunc is np.matmul:
         return _matmul(trace, *operands)
@@ -72,8 +76,9 @@ def _round(trace: Trace, a: Traced, decimals: int = 0) -> Any:
 
 
 @traces(np.astype, "astype")
-def _astype(trace: Trace, x: Traced, dtype: DTypeLike, *, copy: bool = True) -> Node:
-    return trace.node(x, tensor_dtype(dtype))
+def _astype(trace: Trace, x: Traced, dtype: DTypeLike, *, copy: bool = True) -> Node | Traced:
+    dtype = tensor_dtype(dtype)
+    return trace.node(x, dtype) if copy or dtype != x.dtype else x
 
 
 @traces(np.copy, "copy")
@@ -92,8 +97,9 @@ for _function, _value in ((np.zeros_like, 0), (np.empty_like, 0), (np.ones_like,
     traces(_function)(
         lambda trace, a, dtype=None, *, shape=None, _value=_value: _full_like(trace, a, _value, dtype, shape=shape)
     )
-for _function, _name in ((np.shape, "shape"), (np.ndim, "ndim"), (np.size, "size")):
-    traces(_function)(lambda trace, a, _name=_name: getattr(a, _name))
+traces(np.shape)(lambda trace, a: a.shape)
+traces(np.ndim)(lambda trace, a: a.ndim)
+traces(np.size)(lambda trace, a, axis=None: math.prod(a.shape[each] for each in _axes(a._node, axis)))
 traces(np.result_type)(lambda trace, *all_: np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in all_)))
 
 
@@ -246,9 +252,8 @@ def _einsum(trace: Trace, subscripts: str, *operands: Any, optimize: Any = False
     terms, (nodes, dtype), builder = left.split(","), _promoted(trace, *operands), trace.builder
     letters = "".join(terms)
     output = output if arrow else "".join(sorted(letter for letter in letters if letters.count(letter) == 1))
-    if [len(term) for term in terms] != [len(node.shape) for node in nodes] or not len(output) == len(
-        set(output) & set(letters)
-    ):
+    ranks_agree = [len(term) for term in terms] == [len(node.shape) for node in nodes]
+    if not ranks_agree or len(output) != len(set(output) & set(letters)):
         raise gf.GraphError(f"The subscripts {subscripts!r} do not fit the shapes {[node.shape for node in nodes]}.")
     sizes: dict[str, int] = {}
     for letter, size in zip(letters, (size for node in nodes for size in node.shape), strict=True):
@@ -281,7 +286,7 @@ def _einsum(trace: Trace, subscripts: str, *operands: Any, optimize: Any = False
 @traces(np.tensordot)
 def _tensordot(trace: Trace, a: Any, b: Any, axes: Any = 2) -> Node:
     x, y = (Traced(trace, trace.node(operand)) for operand in (a, b))
-    pairs = (range(x.ndim - axes, x.ndim), range(axes)) if isinstance(axes, int) else axes
+    pairs = (range(x.ndim - axes, x.ndim), range(axes)) if isinstance(axes, int | np.integer) else axes
     left, right = list(string.ascii_lowercase[: x.ndim]), list(string.ascii_uppercase[: y.ndim])
     first, second = (
         _axes(t._node, tuple(np.atleast_1d(own).astype(int))) for t, own in zip((x, y), pairs, strict=True)
