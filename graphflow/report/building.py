@@ -166,12 +166,8 @@ class ProfileBuilder:
         return StepTiles(compute, copy, exchange, sent, received, tuple(busy), *self._wiring[index].exchanges)
 
     def _step(self, index: int, usage: Usage, tiles: StepTiles | None, hidden: int) -> StepRecord:
-        step, cost, wiring, runs = (
-            self._schedule.steps[index],
-            self._costs[index],
-            self._wiring[index],
-            usage.runs[index],
-        )
+        step, cost, runs = self._schedule.steps[index], self._costs[index], usage.runs[index]
+        wiring = self._wiring[index]
         compute = runs * cost.compute
         if index in usage.returned:
             added, _, by_tile = usage.returned[index]
