@@ -68,27 +68,36 @@ function bandCycles(step, phase, { low, high }, rows) {
   return bands;
 }
 
+/** The mean pixel for each set of samples that are busy, as a bit mask. The other samples are idle. */
+function blends(busy, idle) {
+  return Uint32Array.from({ length: 1 << busy.length }, (_, mask) => {
+    const shades = busy.map((shade, sample) => ((mask >> sample) & 1 ? shade : idle));
+    return pixel(...idle.map((_, channel) => sum(shades, (shade) => shade[channel]) / shades.length));
+  });
+}
+
 /** Each pixel is the mean of a few moments within it, scattered so that a loop's rounds do not beat against them. */
 function timelinePixels({ low, high }, y, width, rows) {
-  const known = new Map();
+  const [known, palettes] = [new Map(), new Map()];
   const colours = Object.fromEntries([...SUPERSTEP, "idle"].map((name) => [name, channels(colour(name))]));
-  const [pixels, mixed, idle] = [new Uint32Array(width * rows), new Float32Array(3 * rows), colours.idle];
+  const [pixels, masks] = [new Uint32Array(width * rows), new Uint8Array(rows)];
   for (let column = 0; column < width; column++) {
-    mixed.fill(0);
+    const phases = [];
+    masks.fill(0);
     for (let sample = 0; sample < SAMPLES_PER_PIXEL; sample++) {
       const time = low + ((column + (sample + ((column * 0.618) % 1)) / SAMPLES_PER_PIXEL) / width) * (high - low);
       const span = spanAt(time);
       const [phase, cycles] = phaseAt(span, time);
       const key = `${span.step.index} ${phase}`;
       if (!known.has(key)) known.set(key, bandCycles(span.step, phase, y, rows));
-      const [bands, busy] = [known.get(key), colours[phase]];
-      for (let row = 0; row < rows; row++) {
-        const shade = cycles < bands[row] ? busy : idle;
-        for (let i = 0; i < 3; i++) mixed[3 * row + i] += shade[i] / SAMPLES_PER_PIXEL;
-      }
+      const bands = known.get(key);
+      for (let row = 0; row < rows; row++) if (cycles < bands[row]) masks[row] |= 1 << sample;
+      phases.push(phase);
     }
-    for (let row = 0; row < rows; row++)
-      pixels[row * width + column] = pixel(mixed[3 * row], mixed[3 * row + 1], mixed[3 * row + 2]);
+    const [key, shades] = [phases.join(), phases.map((phase) => colours[phase])];
+    if (!palettes.has(key)) palettes.set(key, blends(shades, colours.idle));
+    const palette = palettes.get(key);
+    for (let row = 0; row < rows; row++) pixels[row * width + column] = palette[masks[row]];
   }
   return pixels;
 }
@@ -226,6 +235,7 @@ function timelineView() {
   const height = clamp(Math.min(innerHeight - 470, 60 + 40 * target.tiles), 160, 640);
   const tileAt = (at) => clamp(Math.floor(at), 0, target.tiles - 1);
   const lanes = lanesChart(x.linked());
+  let drawn;
   const tiles = new Chart({
     ...{ label: "What each tile does over time", height, zooms: "width", xLabel: "modelled cycles", yLabel: "tile" },
     ...{ x, y, pans: "both" },
@@ -241,7 +251,12 @@ function timelineView() {
       ];
     },
     click: (time, at) => chooseStep(spanAt(time).step, { tile: tileAt(at) }),
-    draw: (width, rows) => showPixels(timelinePixels(x, y, width, rows), width),
+    draw(width, rows) {
+      // The pixels do not depend on what is chosen, so most requests to draw find them up to date.
+      const wanted = [x.low, x.high, y.low, y.high, width, rows].join();
+      if (wanted !== drawn) showPixels(timelinePixels(x, y, width, rows), width);
+      drawn = wanted;
+    },
   });
   const showPixels = tiles.raster();
   x.show(0, openingEnd());
