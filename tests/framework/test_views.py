@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from support.random_runs import folding_keys
 from support.twins import SPAN, Twin, random_shape, random_view
 
 import graphflow as gf
 from graphflow.graph import mapping
 from graphflow.graph.cloning import as_stored
 from graphflow.graph.views import Views
-from graphflow.regions import keys
 
 randoms = st.randoms(use_true_random=True)
 
@@ -78,7 +78,7 @@ def test_the_last_mapping_wins_through_any_view(rng, fold):
     pool = variables(rng, graph)
     expected = np.full(2 * SPAN, -1)
     with (
-        mock.patch.object(keys, "FOLD_ABOVE", 0 if fold else keys.FOLD_ABOVE),
+        folding_keys(fold),
         mock.patch.object(mapping, "_RUNS_A_BOX", rng.choice([0, 32])),
     ):
         for _ in range(rng.randint(1, 6)):

@@ -11,15 +11,13 @@ import scipy.sparse
 from support.chain import LAST, RANK, WORLD, chain
 from support.profiles import figures
 from support.random_loops import RandomLoop, batching_small_loops
-from support.random_programs import RandomGraph, sequence
-from support.reference import Reference
+from support.random_runs import RandomRun, folding_keys
 from support.small import add_one, ints, step
 
 import graphflow as gf
 from graphflow import apps, host
 from graphflow.apps.files.generators import parse_generator
 from graphflow.host.sparse import planning
-from graphflow.regions import keys
 
 SEEDS = int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 10))
 
@@ -27,32 +25,10 @@ SEEDS = int(os.environ.get("GRAPHFLOW_TEST_SEEDS", 10))
 def random_graphs():
     for seed in range(SEEDS):
         print(f"seed {seed}", file=sys.stderr)
-        with mock.patch.object(keys, "FOLD_ABOVE", 0 if seed % 2 else keys.FOLD_ABOVE):
-            _random_graph(
-                random.Random(100 * seed + WORLD.size), seed % 3, {5: "checked", 7: "python"}.get(seed % 8, "fast")
-            )
-
-
-def _random_graph(rng, depth, mode):
-    made = RandomGraph(rng)
-    piece = sequence([made.piece(depth), made.piece(depth)])
-    reference = Reference(made.graph, piece.program, made.owner, made.values)
-    for _ in range(2):
-        piece.run(reference)
-    profiles = []
-    for comm in (None, WORLD):
-        with gf.Engine(made.graph, piece.program, mode, 2, comm=comm) as engine:
-            delivered = []
-            engine.connect_stream("in", made.feed)
-            engine.connect_stream("out", delivered.append)
-            engine.run()
-            engine.run()
-            for twin in made.kept:
-                assert engine.read(twin.tensor).tobytes() == reference.read(twin).tobytes()
-            np.testing.assert_array_equal(engine.read(made.remote), made.rows)
-            np.testing.assert_array_equal(delivered, [] if comm and RANK else made.delivered)
-            profiles.append(figures(engine.profile()))
-    assert profiles[0] == profiles[1]
+        mode = {5: "checked", 7: "python"}.get(seed % 8, "fast")
+        with folding_keys(seed % 2):
+            run = RandomRun(random.Random(100 * seed + WORLD.size), seed % 3)
+            assert figures(run.checked_profile(mode, 2)) == figures(run.checked_profile(mode, 2, WORLD))
 
 
 def random_loops():

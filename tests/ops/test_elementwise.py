@@ -284,3 +284,11 @@ def test_bad_arguments(call, message):
     graph, program = fresh()
     with pytest.raises(gf.GraphError, match=message):
         call(graph, program, variable(graph, np.int8([1, 2, 3])))
+
+
+def test_bitcast_keeps_the_bits():
+    graph, program, values = gf.Graph(), gf.Sequence(), np.array([1.5, -0.0, np.inf], np.float32)
+    bits = host.map(graph, program, lambda v: expressions.bitcast(v, np.int32), x := variable(graph, values))
+    np.testing.assert_array_equal(run(graph, program, bits, mode="python"), values.view(np.int32), strict=True)
+    with pytest.raises(gf.GraphError, match="bits of float32"):
+        host.map(graph, program, lambda v: expressions.bitcast(v, np.int64), x)

@@ -1,7 +1,8 @@
-"""gather, scatter_add, dynamic_slice and dynamic_update against NumPy."""
+"""gather, scatter, scatter_add, dynamic_slice and dynamic_update against NumPy."""
 
 import numpy as np
 import pytest
+from support.placing import placed
 from support.small import ints, run, variable
 
 import graphflow as gf
@@ -21,15 +22,8 @@ def laid_out(layout, values, axis=0):
     elif layout == "scattered":
         x = variable(graph, values, np.arange(values.size).reshape(values.shape) // 7 % 16)
     else:
-        x = variable(graph, values)
-        graph.map_linearly(x)
+        x = placed(graph, values)
     return graph.on_tiles(range(3, 20, 2)) if layout == "outside" else graph, x
-
-
-def spread(graph, values):
-    t = variable(graph, values)
-    graph.map_linearly(t)
-    return t
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -53,9 +47,9 @@ def test_gather_and_scatter_add(shape, axis, count, layout):
     taken = np.take(values, picks, axis)
     changes = rng.standard_normal(taken.shape, np.float32)
     graph, x = laid_out(layout, values, axis)
-    program, indices = gf.Sequence(), spread(graph, picks)
+    program, indices = gf.Sequence(), placed(graph, picks)
     rows = host.gather(graph, program, x, indices, axis)
-    assert host.scatter_add(graph, program, x, indices, spread(graph, changes), axis, out=x) is x
+    assert host.scatter_add(graph, program, x, indices, placed(graph, changes), axis, out=x) is x
     np.add.at(values, (slice(None),) * (axis % len(shape)) + (picks,), changes)
     got = run(graph, program, rows, x, mode="checked" if layout == "linear" else "fast")
     np.testing.assert_array_equal(got[0], taken, strict=True)
@@ -92,7 +86,7 @@ def test_a_new_table_is_laid_out_like_the_old(shape, count):
     rng = np.random.default_rng(0)
     values, picks = rng.standard_normal(shape, np.float32), rng.integers(shape[0], size=count, dtype=np.int32)
     graph, x = laid_out("table", values)
-    program, indices = gf.Sequence(), spread(graph, picks)
+    program, indices = gf.Sequence(), placed(graph, picks)
     total = host.scatter_add(graph, program, x, indices, 0.5)
     np.testing.assert_array_equal(graph.get_tile_mapping(total), graph.get_tile_mapping(x))
     np.add.at(values, picks, np.float32(0.5))
@@ -130,6 +124,16 @@ def test_a_bad_index_is_an_error_that_changes_nothing(op, bad, mode):
         with pytest.raises(gf.CodeletError, match=f"{op}: .*index {bad} is out of range for an axis of size 50"):
             engine.run()
         assert (engine.read(x) == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bool])
+def test_the_last_update_of_a_repeated_index_stays(dtype):
+    graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=3)), gf.Sequence()
+    values, indices, updates = np.ones((2, 5), dtype), [3, 0, 3], np.array([[1, 0, 0], [0, 2, 3]], dtype)
+    x = variable(graph, values, np.arange(5) // 2)
+    result = host.scatter(graph, program, x, variable(graph, indices), variable(graph, updates), axis=1)
+    values[:, indices] = updates
+    np.testing.assert_array_equal(run(graph, program, result, mode="python"), values, strict=True)
 
 
 def test_wide_indices_do_not_wrap():

@@ -12,20 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.profiles import relay
 
 import graphflow as gf
-from graphflow import Input, Output
 from graphflow.model.tile_values import TileTotals, TileValues
 from graphflow.report import page
 from graphflow.report.page import library
 from graphflow.report.page.arrays import TileArrays
 
 TILES = 1472
-
-
-@gf.codelet(cycles=lambda work: work)
-def relay(x: Input[np.float32], y: Output[np.float32], work: int) -> None:
-    y[:] = x
 
 
 def shuffles(steps, name="shuffle"):

@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+from support.profiles import relay
 
 import graphflow as gf
-from graphflow import Input, Output
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -23,11 +23,6 @@ CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
   fillText.call(this, text, ...rest);
 };
 """
-
-
-@gf.codelet(cycles=lambda work: work)
-def relay(x: Input[np.float32], y: Output[np.float32], work: int) -> None:
-    y[:] = x
 
 
 def two_steps(target=None, rounds=3, width=8, name=str):

@@ -24,6 +24,11 @@ def spend(left: InOut[np.int32]):
     return cycles
 
 
+@gf.codelet(cycles=lambda work: work)
+def relay(x: Input[np.float32], y: Output[np.float32], work: int) -> None:
+    y[:] = x
+
+
 @gf.codelet
 def guessed(x: InOut[np.int32], space: Scratch[np.int32]):
     x[0] += 1
