@@ -25,7 +25,9 @@ def how_to_install(extra: str) -> str:
     records = (each.read_text("direct_url.json") for each in distributions(name="graphflow"))
     origin = json.loads(next(filter(None, records), "{}"))
     if vcs := origin.get("vcs_info"):
-        return f'Run: pip install "graphflow[{extra}] @ {vcs["vcs"]}+{origin["url"]}@{vcs["commit_id"]}"'
+        # Older versions of pip refuse a repository's URL that has no host.
+        url = origin["url"].replace("file:///", "file://localhost/")
+        return f'Run: pip install "graphflow[{extra}] @ {vcs["vcs"]}+{url}@{vcs["commit_id"]}"'
     if "archive_info" in origin:
         return f'Run: pip install "graphflow[{extra}] @ {origin["url"]}"'
     return f'In graphflow\'s folder, run: pip install ".[{extra}]"'

@@ -105,7 +105,10 @@ def test_a_missing_extra_is_named(run, monkeypatch, line, package, extra):
         (None, ".[mlir]"),
         ({"url": "file:///src", "dir_info": {}}, ".[mlir]"),
         ({"url": "file:///g.whl", "archive_info": {}}, "graphflow[mlir] @ file:///g.whl"),
-        ({"url": "file:///g", "vcs_info": {"vcs": "git", "commit_id": "1a"}}, "graphflow[mlir] @ git+file:///g@1a"),
+        (
+            {"url": "file:///g", "vcs_info": {"vcs": "git", "commit_id": "1a"}},
+            "graphflow[mlir] @ git+file://localhost/g@1a",
+        ),
     ],
 )
 def test_an_extra_comes_from_where_graphflow_did(monkeypatch, origin, requirement):
