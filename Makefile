@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The tests start many processes, and each would otherwise compile all of numba's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all lint docs bench clean build/installed
 
 demo: .venv/.base
