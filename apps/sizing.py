@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import graphflow as gf
+from graphflow.host.cuts import ceil_div
 
 #: The search gives up beyond this.
 MOST_TILES = 1 << 21
@@ -17,7 +18,7 @@ def chips_needed(
 ) -> tuple[int | None, str]:
     """How many chips would hold the job, and that as advice. The number is checked by building it for them."""
     target = profile.target
-    room = target.bytes_per_tile - target.reserved_bytes
+    room = target.usable_bytes
     if room <= 0:
         return (
             None,
@@ -32,7 +33,7 @@ def chips_needed(
             return int(error.profile.memory_per_tile.max())
 
     total = int((profile.memory_per_tile - target.reserved_bytes).sum())
-    too_few, enough = target.chips, max(target.chips + 1, -(-total // (room * target.tiles_per_chip)))
+    too_few, enough = target.chips, max(target.chips + 1, ceil_div(total, room * target.tiles_per_chip))
     most = MOST_TILES // target.tiles_per_chip
     least = at_first = int(profile.memory_per_tile.max())
     stalls = 0

@@ -17,7 +17,7 @@ __graphflow_helpers__ = True
 
 def tiles_for(target: gf.Target, wanted: int, nbytes: int) -> int:
     """`wanted` tiles, or more if that many would be over three quarters full, but no more than there are."""
-    room = max(1, (target.bytes_per_tile - target.reserved_bytes) * 3 // 4)
+    room = max(1, target.usable_bytes * 3 // 4)
     return max(1, min(target.num_tiles, max(wanted, ceil_div(nbytes, room))))
 
 

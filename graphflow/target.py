@@ -60,6 +60,11 @@ class Target:
     def num_tiles(self) -> int:
         return self.chips * self.tiles_per_chip
 
+    @property
+    def usable_bytes(self) -> int:
+        """What a tile has left after its code and stacks. It may be negative."""
+        return self.bytes_per_tile - self.reserved_bytes
+
     @classmethod
     def mk1(cls, **overrides: Any) -> Target:
         """The GC2: 1,216 tiles of 256 KiB."""

@@ -23,7 +23,7 @@ def pieces(graph: gf.Graph, lead: gf.Tensor, *others: gf.Tensor) -> tuple[NDArra
 
 def buffer_bytes(graph: gf.Graph) -> int:
     """What one step may borrow on a tile. The rest is left for the tensors that live there."""
-    return max(64, (graph.target.bytes_per_tile - graph.target.reserved_bytes) // 4)
+    return max(64, graph.target.usable_bytes // 4)
 
 
 def spread(graph: gf.Graph, dtype: Any, shape: int | Sequence[int], name: str, *, temporary: bool = False) -> gf.Tensor:

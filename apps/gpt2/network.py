@@ -185,7 +185,7 @@ class Network:
         """The fraction of each tile that a step may borrow. Parts that share tiles fill them unevenly."""
         tiles, target = self._tiles[part], self.graph.target
         sizes = [size for size, own in zip(self._sizes, self._tiles, strict=True) if own == tiles]
-        spare = 1 - sum(sizes) / len(tiles) / max(1, target.bytes_per_tile - target.reserved_bytes)
+        spare = 1 - sum(sizes) / len(tiles) / max(1, target.usable_bytes)
         return min(_MOST_BORROWED, spare / min(2, len(sizes)))
 
     def _add_weight(self, part: int, name: str, shape: tuple[int, ...], dtype: np.dtype, rows: int) -> gf.Tensor:

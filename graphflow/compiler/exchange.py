@@ -122,7 +122,8 @@ class _Superstep:
         in_place[in_place] = packed_on_tile(access, view[in_place], tile[in_place], self.placement)
         buffer = totals(tile, access.view_bytes[view] * ~in_place, tiles)
 
-        remote = owners.remote(on_tile[absent > 0].union())
+        partly_here = owners.remote(on_tile[(absent > 0) & (absent < keys.size)].union())
+        remote = Intervals.concatenate([on_tile[absent == keys.size], partly_here]).union()
         remote_bytes = remote.sizes_by_label(tiles)
         copied_in = ByTile.of(buffer - self._receive(remote)) if access.reads else _NONE
         copied_out = ByTile.of(buffer - remote_bytes) if access.writes else _NONE

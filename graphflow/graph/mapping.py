@@ -12,7 +12,7 @@ import numpy as np
 from graphflow.graph.storage import Variable
 from graphflow.graph.strided import View
 from graphflow.graph.views import Views
-from graphflow.regions.arrays import Ints, ints, run_starts
+from graphflow.regions.arrays import Ints, ceil_div, ints, run_starts
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.keys import KeySpace
@@ -137,8 +137,8 @@ class Mapping:
 
 def linear_cuts(size: int, tiles: int, grain: int, min_elements: int) -> Ints:
     """Poplar's linear mapping: tile t holds the elements from cuts[t] up to cuts[t + 1]."""
-    grains = -(-size // grain)
-    min_grains = max(1, -(-min_elements // grain))
-    most = max(1, -(-grains // tiles), -(-grains // max(1, grains // min_grains)))
-    used = -(-grains // most)
+    grains = ceil_div(size, grain)
+    min_grains = max(1, ceil_div(min_elements, grain))
+    most = max(1, ceil_div(grains, tiles), ceil_div(grains, max(1, grains // min_grains)))
+    used = ceil_div(grains, most)
     return np.minimum(np.arange(used + 1) * grains // max(used, 1) * grain, size)

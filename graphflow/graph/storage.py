@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphflow.regions.arrays import Array, Ints, ints, row_major_strides, starts_of
+from graphflow.regions.arrays import Array, Ints, by_columns, ints, row_major_strides, starts_of, take_rows
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.cutting import cut_at_edges, cut_into_digits, map_digits
 from graphflow.source import SourceLine
@@ -104,14 +104,14 @@ def resolve(boxes: Boxes, nodes: Sequence[Storage]) -> Boxes:
 def _descend(boxes: Boxes, joins: list[Join]) -> tuple[Boxes, list[Storage]]:
     rank = max(len(join.shape) for join in joins)
     shape = ints([join.shape + (1,) * (rank - len(join.shape)) for join in joins])
-    weights = row_major_strides(shape)
+    weights = by_columns(row_major_strides(shape))
     first_row = starts_of(shape[:, 0])
 
     children: dict[Storage, int] = {}
     child = np.concatenate([ints([children.setdefault(c, len(children)) for c in j.children])[j.child] for j in joins])
     edges = np.concatenate([join.cuts[:-1] + row for join, row in zip(joins, first_row, strict=False)])
     offset = np.concatenate([join.offset for join in joins])
-    strides = np.zeros((len(edges), rank), np.int64)
+    strides = np.zeros((len(edges), rank), np.int64, order="F")
     for join, part in zip(joins, starts_of(ints([len(join.child) for join in joins])), strict=False):
         strides[part : part + len(join.child), : len(join.shape)] = join.strides
 
@@ -122,5 +122,5 @@ def _descend(boxes: Boxes, joins: list[Join]) -> tuple[Boxes, list[Storage]]:
     boxes = cut_at_edges(cut_into_digits(boxes, weights), edges, rows)
     part = np.searchsorted(edges, rows(boxes)[0], "right") - 1
     origin = offset[part] - (edges[part] - first_row[boxes.space]) * strides[part, 0]
-    boxes = map_digits(boxes, weights[boxes.space], strides[part])
+    boxes = map_digits(boxes, take_rows(weights, boxes.space), take_rows(strides, part))
     return replace(boxes, space=child[part], offset=boxes.offset + origin).simplified(), list(children)

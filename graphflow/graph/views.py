@@ -10,7 +10,7 @@ import numpy as np
 
 from graphflow.graph.storage import Storage, resolve
 from graphflow.graph.strided import View
-from graphflow.regions.arrays import Array, Ints, distinct_rows, ints
+from graphflow.regions.arrays import Array, Ints, by_columns, distinct_rows, ints, take_rows
 from graphflow.regions.boxes import Boxes
 
 
@@ -24,6 +24,9 @@ class Views:
     shape: Ints
     strides: Ints
     dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        vars(self).update(shape=by_columns(self.shape), strides=by_columns(self.strides))
 
     @staticmethod
     def of(views: Iterable[View | Views]) -> Views:
@@ -66,7 +69,8 @@ class Views:
         return len(self.node)
 
     def __getitem__(self, rows: Array | slice) -> Views:
-        return Views(self.nodes, self.node[rows], self.offset[rows], self.shape[rows], self.strides[rows], self.dtype)
+        shape, strides = take_rows(self.shape, rows), take_rows(self.strides, rows)
+        return Views(self.nodes, self.node[rows], self.offset[rows], shape, strides, self.dtype)
 
     def view(self, row: int) -> View:
         shape, strides = tuple(self.shape[row].tolist()), tuple(self.strides[row].tolist())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphflow.ranks import Ranks
-from graphflow.regions.arrays import Ints, ints, totals
+from graphflow.regions.arrays import Ints, ceil_div, ints, totals
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.owners import Owners
 from graphflow.target import Target
@@ -49,7 +49,7 @@ def exchange_cost(moved: Intervals, owners: Owners, target: Target, ranks: Ranks
     if on_bus > 1 and len(received):
         bus = np.arange(tiles) - np.arange(tiles) % per_chip % on_bus
         on_each_bus = words(received.labelled(bus[received.label]).union())
-        receiving = np.maximum(receiving, -(-on_each_bus[bus] // on_bus) * (receiving > 0))
+        receiving = np.maximum(receiving, ceil_div(on_each_bus[bus], on_bus) * (receiving > 0))
     moving = np.ceil(WORD_BYTES * np.maximum(words(sent), receiving) / target.exchange_bytes_per_cycle)
     busy = moving + target.exchange_latency_cycles * (moving > 0)
     busy, out, into = ranks.sum(ints([busy, sent.sizes_by_label(tiles), received.sizes_by_label(tiles)]), "Engine")

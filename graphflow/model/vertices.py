@@ -6,6 +6,7 @@ import heapq
 import math
 import numbers
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from graphflow.codelet.fields import Field, Kind, Worker
 from graphflow.compiler.schedule import ComputeStep, Group
 from graphflow.errors import CodeletError
-from graphflow.regions.arrays import Array, Ints, Mask, distinct_rows, ints, run_starts, totals
+from graphflow.regions.arrays import Array, Ints, Mask, ceil_div, distinct_rows, ints, run_starts, take_rows, totals
 from graphflow.target import Target
 
 #: Tile cycles to start and join the workers of a multi-vertex.
@@ -82,7 +83,7 @@ def tile_cycles(vertices: VertexCycles, target: Target) -> Ints:
         first = run_starts(tile)
         count = np.diff(first, append=len(tile))
         longest = np.maximum.reduceat(cycles, first)
-        busiest = -(-count // workers) * longest
+        busiest = ceil_div(count, workers) * longest
         for uneven in np.flatnonzero((count > workers) & (np.minimum.reduceat(cycles, first) < longest)):
             free_at = [0] * workers
             for cost in cycles[first[uneven] :][: count[uneven]].tolist():
@@ -106,7 +107,7 @@ def _group_cycles(group: Group, target: Target) -> Ints:
         elements = np.zeros(len(group), np.int64)
         for access in group.fields.values():
             elements += totals(access.vertex, access.touched_bytes // access.dtype.itemsize, len(group))
-        return DEFAULT_START + DEFAULT_PER_ELEMENT * -(-elements // (target.workers if codelet._multi else 1))
+        return DEFAULT_START + DEFAULT_PER_ELEMENT * ceil_div(elements, target.workers if codelet._multi else 1)
     if not callable(codelet._cycles):
         return np.full(len(group), math.ceil(codelet._cycles))
 
@@ -139,12 +140,17 @@ class _Argument:
             self.columns = list(self._values.T)
         elif field.is_tensor:
             access = group.fields[field.name]
-            self._values, self._dtype = access.shape[access.view], access.dtype
+            self._values, self._dtype = take_rows(access.shape, access.view), access.dtype
             self.columns = list(self._values.T)
             if field.jagged:
-                self._lists = np.split(self._values, np.searchsorted(access.vertex, np.arange(1, len(group))))
+                self._first = np.searchsorted(access.vertex, np.arange(len(group) + 1))
+                shapes, cuts = (
+                    self._values.tobytes(),
+                    (self._first * self._values.itemsize * len(self.columns)).tolist(),
+                )
                 kinds: dict[bytes, int] = {}
-                self.columns = [ints([kinds.setdefault(shapes.tobytes(), len(kinds)) for shapes in self._lists])]
+                lists = ints([kinds.setdefault(shapes[a:b], len(kinds)) for a, b in pairwise(cuts)])
+                self.columns = [lists, np.diff(self._first)]
 
     def of(self, vertex: int) -> Any:
         if self._field.kind is Kind.WORKER:
@@ -152,5 +158,6 @@ class _Argument:
         if self._field.kind is Kind.STATE:
             return self._values[vertex].item()
         if self._field.jagged:
-            return [FieldShape(tuple(shape), self._dtype) for shape in self._lists[vertex].tolist()]
+            shapes = self._values[self._first[vertex] : self._first[vertex + 1]]
+            return [FieldShape(tuple(shape), self._dtype) for shape in shapes.tolist()]
         return FieldShape(tuple(self._values[vertex].tolist()), self._dtype)

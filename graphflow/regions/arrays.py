@@ -51,8 +51,12 @@ def distinct_rows(*columns: Array) -> tuple[Ints, Ints]:
     varying = [column for column in columns if count and (column != column[0]).any()]
     if not varying:
         return np.zeros(min(count, 1), np.int64), np.zeros(count, np.int64)
-    if (varying[0][1:] > varying[0][:-1]).all():
-        return np.arange(count), np.arange(count)
+    ahead, tied = np.zeros(count - 1, bool), np.ones(count - 1, bool)
+    for column in varying:
+        ahead |= tied & (column[1:] > column[:-1])
+        tied &= column[1:] == column[:-1]
+        if ahead.all():
+            return np.arange(count), np.arange(count)
     order = np.lexsort(varying[::-1])
     first = run_starts(*(column[order] for column in varying))
     kind = np.empty(count, np.int64)
@@ -61,10 +65,29 @@ def distinct_rows(*columns: Array) -> tuple[Ints, Ints]:
 
 
 def members(labels: Ints, wanted: Ints) -> tuple[Ints, Ints]:
-    """Every pair (i, j) with wanted[i] == labels[j]. The labels must be ascending."""
-    first = np.searchsorted(labels, wanted, "left")
-    i, rank = enumerate_counts(np.searchsorted(labels, wanted, "right") - first)
+    """Every pair (i, j) with wanted[i] == labels[j]. The labels must be ascending, and none negative."""
+    if len(labels) and (span := max(labels[-1], wanted.max(initial=0)) + 1) + len(labels) < 8 * len(wanted):
+        # Counting is quicker than searching this often.
+        starts = starts_of(np.bincount(labels, minlength=span))
+        first, stop = starts[wanted], starts[wanted + 1]
+    else:
+        first, stop = np.searchsorted(labels, wanted, "left"), np.searchsorted(labels, wanted, "right")
+    i, rank = enumerate_counts(stop - first)
     return i, first[i] + rank
+
+
+def by_columns(table: Array) -> Array:
+    """A table with few columns, stored so that NumPy works along them, which is several times faster."""
+    return table if table.shape[1] == 1 else np.asfortranarray(table)
+
+
+def take_rows(array: Array, rows: Array | slice) -> Array:
+    """`array[rows]`, for an array or a table stored `by_columns`."""
+    if array.ndim == 1 or isinstance(rows, slice):
+        return array[rows]
+    if array.shape[1] == 1:
+        return array[:, 0][rows][:, None]
+    return array.T.take(np.flatnonzero(rows) if rows.dtype == bool else rows, axis=1).T
 
 
 def row_major_strides(shape: Ints, itemsize: int = 1) -> Ints:
@@ -75,5 +98,9 @@ def row_major_strides(shape: Ints, itemsize: int = 1) -> Ints:
     return strides
 
 
+def ceil_div(values: Any, divisor: Any) -> Any:
+    return -(-values // divisor)
+
+
 def round_up(values: Any, multiple: int) -> Any:
-    return -(-values // multiple) * multiple
+    return ceil_div(values, multiple) * multiple

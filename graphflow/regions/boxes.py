@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphflow.regions.arrays import Array, Ints, Mask, enumerate_counts, row_major_strides, starts_of
+from graphflow.regions.arrays import (
+    Array,
+    Ints,
+    Mask,
+    by_columns,
+    enumerate_counts,
+    row_major_strides,
+    starts_of,
+    take_rows,
+)
 from graphflow.regions.intervals import Intervals
 
 _PER_AXIS = {"shape": 1, "strides": 0, "steps": 0}
@@ -31,6 +40,9 @@ class Boxes:
     position: Ints
     steps: Ints
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: by_columns(getattr(self, name)) for name in _PER_AXIS})
+
     @staticmethod
     def of_views(space: Ints, offset: Ints, shape: Ints, strides: Ints, itemsize: int) -> Boxes:
         """One box for each strided view, whose item is its row number, packed row-major."""
@@ -38,8 +50,8 @@ class Boxes:
         if ((strides == row_major_strides(shape, itemsize)) | (shape == 1)).all():
             runs = Boxes.of_runs(space, offset, shape.prod(axis=1) * itemsize, np.arange(count), offset * 0)
             return runs.where(runs.size > 0)
-        shape = np.column_stack([shape, np.full(count, itemsize)])
-        strides = np.column_stack([strides, np.ones(count, np.int64)])
+        shape = np.vstack([*shape.T, np.full(count, itemsize)]).T
+        strides = np.vstack([*strides.T, np.ones(count, np.int64)]).T
         boxes = Boxes(shape, space, offset, strides, np.arange(count), offset * 0, row_major_strides(shape))
         return boxes.where(shape.min(axis=1) > 0).simplified()
 
@@ -63,7 +75,7 @@ class Boxes:
         return len(self.offset)
 
     def __getitem__(self, rows: Array | slice) -> Boxes:
-        return Boxes(*(getattr(self, name)[rows] for name in _COLUMNS))
+        return Boxes(*(take_rows(getattr(self, name), rows) for name in _COLUMNS))
 
     def where(self, mask: Mask) -> Boxes:
         return self if mask.all() else self[np.flatnonzero(mask)]
@@ -78,7 +90,7 @@ class Boxes:
 
     def reach(self, strides: Ints) -> Ints:
         """How far each box's last point is from its first, under these strides."""
-        return np.einsum("ij,ij->i", self.shape - 1, strides)
+        return ((self.shape - 1) * strides).sum(axis=1)
 
     def swapped(self) -> Boxes:
         """The same pairs, with the roles of space and item exchanged."""
@@ -93,8 +105,10 @@ class Boxes:
     def padded(self, rank: int) -> Boxes:
         if rank == self.rank:
             return self
-        fill = np.ones((len(self), rank - self.rank), np.int64)
-        return replace(self, **{name: np.hstack([fill * n, getattr(self, name)]) for name, n in _PER_AXIS.items()})
+        tables = {name: np.full((len(self), rank), fill, np.int64, order="F") for name, fill in _PER_AXIS.items()}
+        for name, table in tables.items():
+            table[:, rank - self.rank :] = getattr(self, name)
+        return replace(self, **tables)
 
     def slabs(self, rows: Ints, axis: Ints, start: Ints, stop: Ints) -> Boxes:
         """For each of `rows`, the part of that box from `start` to `stop` along `axis`."""
@@ -118,7 +132,7 @@ class Boxes:
             return Boxes.concatenate([])
         if self._are_runs():
             return self
-        shape = self.shape.copy()
+        shape = self.shape.copy(order="K")
         back = (self.strides < 0) & (shape > 1)
         sign = np.where(back, -1, shape > 1)
         offset, position = self.offset, self.position
@@ -156,7 +170,7 @@ class Boxes:
             return Intervals(self.item, self.offset, self.offset + self.shape[:, 0])
         boxes = self.as_sets()
         run = boxes.run_lengths()
-        outer = boxes.shape.copy()
+        outer = boxes.shape.copy(order="K")
         outer[:, -1] //= run
         rows, start = np.arange(len(boxes)), boxes.offset
         for axis in np.flatnonzero((outer > 1).any(axis=0)):
@@ -176,5 +190,5 @@ class Boxes:
         key = np.where(self.shape == 1, np.iinfo(np.int64).min, -self.strides)
         if (key[:, 1:] >= key[:, :-1]).all():
             return self
-        order = np.argsort(key, axis=1, kind="stable")
-        return replace(self, **{name: np.take_along_axis(getattr(self, name), order, 1) for name in _PER_AXIS})
+        place = np.argsort(key.T, axis=0, kind="stable") * len(self) + np.arange(len(self))
+        return replace(self, **{name: getattr(self, name).T.take(place).T for name in _PER_AXIS})

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphflow.regions.arrays import Ints, enumerate_counts
+from graphflow.regions.arrays import Ints, ceil_div, enumerate_counts, take_rows
 from graphflow.regions.boxes import Boxes
 
 #: Gives each box's first point, and its strides (none negative), along the line that is being cut.
@@ -94,7 +94,7 @@ def _cut(
         rows = np.flatnonzero(crossed)
         if not len(rows):
             break
-        axis = (strides[rows] * (boxes.shape[rows] > 1)).argmax(axis=1)
+        axis = take_rows(strides * (boxes.shape > 1), rows).argmax(axis=1)
         stride, length = strides[rows, axis], boxes.shape[rows, axis]
         slab_reach = reach[rows] - (length - 1) * stride
         every_slab = (slab_reach >= stride) | (crossed[rows] >= length)
@@ -104,7 +104,7 @@ def _cut(
         box = rows[row]
         edge = end_of(boxes.space[box], part[box] + np.minimum(rank // 2, crossed[box] - 1))
         before = edge - first[box] - np.where(rank % 2, 0, slab_reach[row])
-        stop = np.where(rank == 2 * crossed[box], length[row], np.clip(-(-before // stride[row]), 0, length[row]))
+        stop = np.where(rank == 2 * crossed[box], length[row], np.clip(ceil_div(before, stride[row]), 0, length[row]))
         stop = np.where(every_slab[row], rank + 1, stop)
         # Several edges may fall in one slab, so the cuts of a box are made to ascend.
         floor = np.cumsum(length)[row] - length[row]

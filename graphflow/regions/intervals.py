@@ -37,6 +37,8 @@ class Intervals:
         return len(self.start)
 
     def __getitem__(self, rows: Array | slice) -> Intervals:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
         return Intervals(self.label[rows], self.start[rows], self.stop[rows])
 
     @property
@@ -92,6 +94,8 @@ class Intervals:
 
     def touch(self, other: Intervals) -> Mask:
         """Which intervals share a point with `other`, which is normal and has one label. Labels are ignored."""
+        if not len(self) or not len(other) or self.stop.max() <= other.start[0] or other.stop[-1] <= self.start.min():
+            return np.zeros(len(self), bool)
         return np.searchsorted(other.stop, self.start, "right") < np.searchsorted(other.start, self.stop, "left")
 
     def first_overlap(self) -> tuple[int, int, int] | None:

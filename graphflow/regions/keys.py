@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphflow.regions.arrays import Ints, starts_of, totals
+from graphflow.regions.arrays import Ints, ceil_div, starts_of, totals
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.cutting import cut_into_digits, map_digits
 from graphflow.regions.intervals import Intervals
@@ -34,7 +34,7 @@ class KeySpace:
         for variable in np.flatnonzero(totals(sets.space, sets.size // sets.run_lengths(), len(nbytes)) > FOLD_ABOVE):
             mine = Boxes.concatenate([boxes.where(boxes.space == variable) for boxes in regions])
             period[variable] = _best_period(mine.as_sets(), int(itemsize[variable]))
-        height = -(-nbytes // period)
+        height = ceil_div(nbytes, period)
         # The gap of one key keeps intervals of different variables from merging.
         return KeySpace(starts_of(height * period + 1), itemsize, period, height)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphflow.regions.arrays import Ints, enumerate_counts, run_starts, starts_of
+from graphflow.regions.arrays import Ints, ceil_div, enumerate_counts, run_starts, starts_of
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.cutting import cut_at_edges
 from graphflow.regions.intervals import Intervals
@@ -69,8 +69,8 @@ class Owners:
 
     def split(self, keys: Intervals) -> tuple[Intervals, Ints]:
         """The intervals cut wherever the tile changes, and the tile of each piece."""
-        first = self.run_of(keys.start)
-        row, rank = enumerate_counts(self.run_of(keys.stop - 1) - first + 1)
+        first, last = self._runs_at_ends(keys)
+        row, rank = enumerate_counts(last - first + 1)
         run = first[row] + rank
         start, stop = np.maximum(keys.start[row], self.edges[run]), np.minimum(keys.stop[row], self.edges[run + 1])
         return Intervals(keys.label[row], start, stop), self.tile[run]
@@ -102,13 +102,19 @@ class Owners:
 
     def words(self, keys: Intervals, word: int) -> Ints:
         """The words that carry each interval, when every tile's piece of it is padded to whole words."""
-        first, last = self.run_of(keys.start), self.run_of(keys.stop - 1)
-        head = -(-(np.minimum(self.edges[first + 1], keys.stop) - keys.start) // word)
+        first, last = self._runs_at_ends(keys)
+        head = ceil_div(np.minimum(self.edges[first + 1], keys.stop) - keys.start, word)
         if word not in self._words_before:
-            self._words_before[word] = starts_of(-(-np.diff(self.edges) // word))
+            self._words_before[word] = starts_of(ceil_div(np.diff(self.edges), word))
         before = self._words_before[word]
         rest = before[last] - before[first + 1] - (self.edges[last] - keys.stop) // word
         return head + np.where(last > first, rest, 0)
+
+    def _runs_at_ends(self, keys: Intervals) -> tuple[Ints, Ints]:
+        first = self.run_of(keys.start)
+        last, long = first.copy(), np.flatnonzero(keys.stop > self.edges[first + 1])
+        last[long] = self.run_of(keys.stop[long] - 1)
+        return first, last
 
     @property
     def _runs(self) -> Intervals:

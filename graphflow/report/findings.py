@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphflow.regions.arrays import ceil_div
 from graphflow.report.data import StepTiles
 from graphflow.report.profile import Profile
 from graphflow.report.records import FieldRecord, Finding, StepRecord
@@ -286,7 +287,7 @@ def _memory(profile: Profile) -> Iterator[Finding]:
 
 def memory_remedy(profile: Profile) -> str:
     target, memory = profile.target, profile.memory_per_tile
-    room = target.bytes_per_tile - target.reserved_bytes
+    room = target.usable_bytes
     held = [a for a, _ in profile.memory_of_tile(int(memory.argmax())) if a.kind != "code and stacks"]
     if room <= 0 or not held:
         return f"Raise bytes_per_tile: code and stacks alone take {target.reserved_bytes:,}."
@@ -296,7 +297,7 @@ def memory_remedy(profile: Profile) -> str:
         remedy = f"Spread {held[0].name!r} over more tiles"
     else:
         remedy = "Spread this tile's vertices over more tiles, or map their data where they run"
-    chips = -(-int((memory - target.reserved_bytes).sum()) // (room * target.tiles_per_chip))
+    chips = ceil_div(int((memory - target.reserved_bytes).sum()), room * target.tiles_per_chip)
     if chips > target.chips:
         remedy += f". Even spread evenly, this needs Target.{target.name}(chips={chips})"
     return remedy + "."

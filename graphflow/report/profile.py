@@ -13,7 +13,7 @@ import numpy as np
 from graphflow.errors import ProfileError
 from graphflow.model.memory import occupancy
 from graphflow.output import open_output
-from graphflow.regions.arrays import Array, Ints
+from graphflow.regions.arrays import Array, Ints, ceil_div
 from graphflow.report.data import Exchange, ProfileData, StepTiles
 from graphflow.report.records import Allocation, Cycles, Finding, HostTime, ProgramNode, StepRecord, TileCycles
 from graphflow.source import SourceLine
@@ -156,11 +156,11 @@ class Profile:
 
         By default `grain` is 1, or the least that leaves 4,096 rows.
         """
-        grain = -(-self.target.num_tiles // _MOST_ROWS) if grain is None else grain
+        grain = ceil_div(self.target.num_tiles, _MOST_ROWS) if grain is None else grain
         if not isinstance(grain, int | np.integer) or grain < 1:
             raise ProfileError(f"grain must be a positive number of tiles, not {grain!r}.")
         grain = min(int(grain), self.target.num_tiles)
-        matrix = self._zeros(*[-(-self.target.num_tiles // grain)] * 2)
+        matrix = self._zeros(*[ceil_div(self.target.num_tiles, grain)] * 2)
         # Steps often repeat one pattern, which is then unpacked once.
         times: Counter[tuple[tuple[int, int, bytes], bool]] = Counter()
         for record, tiles in self._chosen(step):

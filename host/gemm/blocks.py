@@ -11,6 +11,7 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import matmul
 from graphflow.codelets.dtypes import loaded
+from graphflow.host.cuts import ceil_div
 from graphflow.host.gemm.planning import SHARE_GRAIN, Array, MatmulPlan
 from graphflow.host.placement import superstep
 
@@ -59,7 +60,7 @@ class Blocks:
         firsts = a[self.g[0], self.m[0], self.k[0]], b[self.g[0], self.k[0], self.n[0]]
         sides = (m, self.tiles[0, 0, :, 0], self.add_a), (k, self.tiles[0, :, 0, 0], self.add_b)
         for side, (rows, users, add) in enumerate(sides):
-            share = plan.serial * -(-firsts[side].size // len(users)) * plan.dtype.itemsize
+            share = plan.serial * ceil_div(firsts[side].size, len(users)) * plan.dtype.itemsize
             many = len(users) > 1 and plan.tiles * plan.serial * g * rows > _MOST_REGIONS
             if many and share <= room and not np.isin(self.graph.split_by_tile(firsts[side])[0], users).all():
                 copy = add(f"{name}/{'ab'[side]}", temporary=True)
@@ -168,4 +169,4 @@ def _shape(index: Sequence[slice]) -> tuple[int, ...]:
 
 def _shares(size: int | Array, tiles: int) -> Array:
     """Where each tile's share of a block starts, and where the last ends."""
-    return np.minimum(-(-size // SHARE_GRAIN) * np.arange(tiles + 1) // tiles * SHARE_GRAIN, size)
+    return np.minimum(ceil_div(size, SHARE_GRAIN) * np.arange(tiles + 1) // tiles * SHARE_GRAIN, size)

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.matmul import ROWS, UNIT_ROWS, host_rows, product_cycles, sum_cycles
+from graphflow.host.cuts import ceil_div, round_up
 from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
 Array = NDArray[Any]
@@ -117,10 +118,10 @@ def search(
     if splits is None:
         candidates = _candidates(size, target.num_tiles)
     else:
-        blocks = (-(-size[axis] // splits[axis]) for axis in (0, 1, 3))
+        blocks = (ceil_div(size[axis], splits[axis]) for axis in (0, 1, 3))
         candidates = _Candidates(*(np.array([n]) for n in (*blocks, splits[2])))
 
-    room = target.bytes_per_tile - target.reserved_bytes
+    room = target.usable_bytes
     steps = np.full(len(candidates.g), serial or 1)
     while True:
         priced = _Priced(candidates, steps, size, dtype, target, streamed_copies)
@@ -159,15 +160,15 @@ def ladder(most: int, ratio: float) -> Array:
 
 def _candidates(size: Problem, tiles: int) -> _Candidates:
     def blocks(length: int, grains: Sequence[int], ratio: float) -> Array:
-        exact = -(-length // ladder(min(length, tiles), ratio))
-        return np.unique(np.minimum(np.concatenate([exact, *(-(-exact // grain) * grain for grain in grains)]), length))
+        exact = ceil_div(length, ladder(min(length, tiles), ratio))
+        return np.unique(np.minimum(np.concatenate([exact, *(round_up(exact, grain) for grain in grains)]), length))
 
     ratio = 1.04 if size.g == 1 else 1.15
     grid = np.meshgrid(
         blocks(size.g, (1,), 1.3), blocks(size.m, (ROWS, UNIT_ROWS), ratio), blocks(size.n, (_GRAIN,), ratio)
     )
     g, m, n = (axis.ravel() for axis in grid)
-    most = np.minimum(tiles // (-(-size.g // g) * -(-size.m // m) * -(-size.n // n)), size.k)
+    most = np.minimum(tiles // (ceil_div(size.g, g) * ceil_div(size.m, m) * ceil_div(size.n, n)), size.k)
     # Along k: every tile that is left, or a round number fewer.
     counts = ladder(min(tiles, size.k), 1.5)
     k_tiles = np.column_stack([most, np.where(counts < most[:, None], counts, 0)])

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import graphflow as gf
+from graphflow.host.cuts import ceil_div
 from graphflow.host.gemm.shapes import product_dtype
 
 
@@ -27,7 +28,7 @@ class RemoteMatrix:
             raise gf.GraphError(f"A RemoteMatrix has two axes and a block of at least 1 × 1, not {shape} and {block}.")
         self.shape, self.block = (int(shape[0]), int(shape[1])), (int(block[0]), int(block[1]))
         #: The number of blocks down and across. There is always at least one.
-        self.grid = (max(1, -(-self.shape[0] // self.block[0])), max(1, -(-self.shape[1] // self.block[1])))
+        self.grid = (max(1, ceil_div(self.shape[0], self.block[0])), max(1, ceil_div(self.shape[1], self.block[1])))
         paired = self.dtype.itemsize == 2
         if paired and self.block[1] % 2:
             raise gf.GraphError(

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.matmul import product_cycles
+from graphflow.host.cuts import ceil_div
 from graphflow.host.gemm.planning import MatmulPlan, ladder, search
 from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 
@@ -32,8 +33,8 @@ class StreamPlan:
     def __str__(self) -> str:
         (m, k, n), (bm, bn, bk) = self.problem, self.block
         return (
-            f"streamed {m:,} × {k:,} × {n:,}: {-(-m // bm):,} × {-(-n // bn):,} blocks of C, "
-            f"with {-(-k // bk):,} along K; BM, BN, BK = {bm}, {bn}, {bk}\neach step is a {self.on_tiles}"
+            f"streamed {m:,} × {k:,} × {n:,}: {ceil_div(m, bm):,} × {ceil_div(n, bn):,} blocks of C, "
+            f"with {ceil_div(k, bk):,} along K; BM, BN, BK = {bm}, {bn}, {bk}\neach step is a {self.on_tiles}"
         )
 
 
@@ -81,7 +82,7 @@ def _choose(target: gf.Target, dtype: np.dtype, m: int, k: int, n: int) -> tuple
     """The quickest block that fits, by the time on the host link and the tiles' time at best."""
     even = 1 + (dtype.itemsize == 2)
     sizes = [
-        np.unique(-(-max(size, 1) // (grain * ladder(max(size, 1), 1.15))) * grain)
+        np.unique(ceil_div(max(size, 1), grain * ladder(max(size, 1), 1.15)) * grain)
         for size, grain in ((m, 1), (n, even), (k, even))
     ]
     bm, bn, bk = (axis.ravel().astype(np.float64) for axis in np.meshgrid(*sizes))
@@ -100,7 +101,7 @@ def _choose(target: gf.Target, dtype: np.dtype, m: int, k: int, n: int) -> tuple
     )
     nbytes = (2 * (bm + bn) * bk + bm * bn) * dtype.itemsize + bm * bn * loaded(dtype).itemsize
 
-    most = float(target.num_tiles * (target.bytes_per_tile - target.reserved_bytes))
+    most = float(target.num_tiles * target.usable_bytes)
     while (nbytes <= most).any():
         best = np.argmin(np.where(nbytes <= most, cycles, np.inf))
         block = int(bm[best]), int(bn[best]), int(bk[best])

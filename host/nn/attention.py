@@ -15,7 +15,7 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import attention as kernels
 from graphflow.host.arguments import Outs, as_floats, check_op, checked, delivered
-from graphflow.host.cuts import cuts_every, even_cuts, spans
+from graphflow.host.cuts import ceil_div, cuts_every, even_cuts, spans
 from graphflow.host.placement import buffer_bytes, spread, superstep
 from graphflow.host.pointwise.elementwise import cast
 
@@ -107,7 +107,7 @@ class _Heads:
         self.head, part = np.indices((self.count, len(cuts) - 1)).reshape(2, -1)
         self.top, self.bottom = cuts[part], cuts[part + 1]
         self.tiles = np.arange(len(part)) * min(tiles, len(part)) // len(part)
-        row_bytes = -(-len(part) // tiles) * (2 * self.width * qkv.dtype.itemsize + 12)
+        row_bytes = ceil_div(len(part), tiles) * (2 * self.width * qkv.dtype.itemsize + 12)
         self.block = min(self.length, max(1, buffer_bytes(graph) // 2 // row_bytes))
 
     def add(self, dtype: np.dtype, width: int | None, name: str, *lead: int, temporary: bool = True) -> gf.Tensor:

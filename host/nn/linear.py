@@ -13,7 +13,7 @@ import graphflow as gf
 from graphflow.codelets import matmul
 from graphflow.codelets.dtypes import loaded
 from graphflow.host.arguments import Outs, as_floats, check_op, checked, delivered
-from graphflow.host.cuts import cuts_every, even_cuts, spans
+from graphflow.host.cuts import ceil_div, cuts_every, even_cuts, spans
 from graphflow.host.folding.reductions import reduce
 from graphflow.host.nn.linear_planning import LinearPlan, piece_width, plan_linear
 from graphflow.host.placement import in_strips, spread, superstep
@@ -225,7 +225,7 @@ class _Grid:
 
     def _shares(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The tile, first row and first column of each share of the weight."""
-        strip, share = np.indices((self.plan.grid[1], -(-self.plan.shape[0] // self.share))).reshape(2, -1)
+        strip, share = np.indices((self.plan.grid[1], ceil_div(self.plan.shape[0], self.share))).reshape(2, -1)
         return self.tiles.reshape(len(self.tiles), -1)[strip, share], share * self.share, strip * self.plan.block[1]
 
 

@@ -17,6 +17,7 @@ import graphflow as gf
 from graphflow.codelets.dtypes import is_float, loaded
 from graphflow.codelets.matmul import TRANSPOSED_ROWS, host_rows, product_cycles, sum_cycles
 from graphflow.host.arguments import tensor_dtype
+from graphflow.host.cuts import ceil_div
 from graphflow.host.gemm.planning import ladder
 
 _MARGIN = 1.1
@@ -38,7 +39,7 @@ class LinearPlan:
 
     @property
     def grid(self) -> tuple[int, int]:
-        return -(-self.shape[0] // self.block[0]), -(-self.shape[1] // self.block[1])
+        return ceil_div(self.shape[0], self.block[0]), ceil_div(self.shape[1], self.block[1])
 
     @property
     def tiles(self) -> int:
@@ -76,7 +77,7 @@ def _search(
     target: gf.Target, dtype: np.dtype, height: int, width: int, rows: int, transposed: bool, memory_fraction: float
 ) -> LinearPlan:
     tiles = target.num_tiles
-    columns = np.unique(np.minimum(-(-width // (GRAIN * ladder(-(-width // GRAIN), 1.05))) * GRAIN, width))
+    columns = np.unique(np.minimum(ceil_div(width, GRAIN * ladder(ceil_div(width, GRAIN), 1.05)) * GRAIN, width))
     sharers = np.unique(np.append(1, 2 * ladder(max(1, min(rows, tiles) // 2), 1.15)))
     grid = np.meshgrid(
         columns, sharers[sharers <= rows], [1, 2, 4, 8, 16], [1.0, 0.9, 0.8, 0.6, 0.3, 0.1], ladder(rows, 1.3)
@@ -95,7 +96,7 @@ def _search(
     )
     cycles, host = (np.ceil(rows / step) * sum(product[part] for product in products) for part in (0, 1))
     working = np.max([product[2] for product in products], axis=0)
-    room, share = target.bytes_per_tile - target.reserved_bytes, k * n / s * dtype.itemsize
+    room, share = target.usable_bytes, k * n / s * dtype.itemsize
     usable = share <= share.min() + _UNEVEN_FRACTION * room
     usable &= working <= max(memory_fraction * room, 1.5 * working[usable].min())
     near = usable & (cycles <= _MARGIN * cycles[usable].min())
@@ -166,7 +167,7 @@ class _Priced:
 
 def piece_width(size: Any, tiles: int) -> Any:
     """The most elements of a result that one vertex adds up."""
-    return -(-size // (tiles * GRAIN)) * GRAIN
+    return ceil_div(size, tiles * GRAIN) * GRAIN
 
 
 def _whole_vectors(columns: Any) -> Any:

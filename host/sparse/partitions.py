@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 import graphflow as gf
@@ -156,7 +156,7 @@ class _LongRows:
 
 def _tile_capacity(matrix: Any, target: gf.Target) -> int:
     """Entries that surely fit: each has a value, a column and an element of x, and half the tile is left over."""
-    return max(1, (target.bytes_per_tile - target.reserved_bytes) // (2 * (2 * matrix.dtype.itemsize + 4)))
+    return max(1, target.usable_bytes // (2 * (2 * matrix.dtype.itemsize + 4)))
 
 
 def _balanced_cuts(weights: Array, parts: int, limit: int) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from graphflow.host.cuts import cuts_of
 from graphflow.host.sparse.packing import Packed, pack

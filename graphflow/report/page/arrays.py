@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphflow.model.tile_values import TileValues
-from graphflow.regions.arrays import Array, Ints, run_starts
+from graphflow.regions.arrays import Array, Ints, ceil_div, run_starts
 
 #: The number of values, the grain, and the bytes of each length and of each value.
 _HEADER = struct.Struct("<IIBB")
@@ -75,7 +75,7 @@ class TileArrays:
         spare, packed = budget - int(least.sum()), []
         for runs, extra in zip(self._arrays, (exact - least).tolist(), strict=True):
             whole = extra <= max(spare, 0)
-            packed.append(runs.exact() if whole else runs.binned(-(-self._tiles // bins)))
+            packed.append(runs.exact() if whole else runs.binned(ceil_div(self._tiles, bins)))
             spare -= extra * whole
         return b"".join(packed)
 

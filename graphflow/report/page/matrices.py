@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphflow.regions.arrays import Array
+from graphflow.regions.arrays import Array, ceil_div
 from graphflow.report.page.arrays import Runs
 from graphflow.report.profile import Profile
 from graphflow.report.records import StepRecord
@@ -30,7 +30,7 @@ def matrices(profile: Profile, budget: int) -> tuple[dict[str, Any], bytes]:
     shapes, packed = [], []
     of_step: dict[int, int] = {}
     for place, steps in enumerate([[], *groups] if groups else []):
-        grain = -(-profile.target.num_tiles // (_FINE_ROWS if place <= _FINE_MATRICES else _COARSE_ROWS))
+        grain = ceil_div(profile.target.num_tiles, _FINE_ROWS if place <= _FINE_MATRICES else _COARSE_ROWS)
         matrix = profile.exchange_matrix(steps[0] if steps else None, grain)
         if steps:
             matrix //= matrix.dtype.type(steps[0].runs)
