@@ -1,139 +1,37 @@
 """Program tiled, bulk-synchronous processors in Python, and see what the chip would have spent.
 
-The public names are those in the `__all__` of this module, `graphflow.simd`, `graphflow.host`, `graphflow.apps`
-and `graphflow.apps.files`. Everything else is private.
+The public names are those in the `__all__` of this module, `graphflow.simd`, `graphflow.host`, `graphflow.apps`,
+and its `files`, `gpt2` and `mlir`. Everything else is private.
 """
 
 import importlib
-import logging
-import os
-from types import ModuleType
+from typing import TYPE_CHECKING
 
-from graphflow import simd
-from graphflow.codelet.definition import Codelet, codelet
-from graphflow.codelet.fields import InOut, Input, Output, Scratch, Worker
-from graphflow.codelet.planner import planner
-from graphflow.costing import estimate
-from graphflow.engine import Engine
-from graphflow.errors import (
-    Aborted,
-    CodeletError,
-    GraphError,
-    GraphflowError,
-    MappingError,
-    ProfileError,
-    RaceError,
-    RankError,
-    TileMemoryError,
-)
-from graphflow.graph.graph import Graph
-from graphflow.graph.programs import (
-    Abort,
-    Copy,
-    Execute,
-    If,
-    Overlap,
-    PrintTensor,
-    Program,
-    Repeat,
-    RepeatWhileFalse,
-    RepeatWhileTrue,
-    Sequence,
-    Switch,
-)
-from graphflow.graph.streams import InputStream, OutputStream, RemoteBuffer
-from graphflow.graph.tensor import Footprint, Tensor, concat, jagged, shared
-from graphflow.graph.vertices import ComputeSet
-from graphflow.output import check_output, open_output
-from graphflow.ranks import Ranks
-from graphflow.ranks import guard_exit as _guard_exit
-from graphflow.report.profile import Profile
-from graphflow.report.records import (
-    Allocation,
-    CodeletRecord,
-    Cycles,
-    FieldRecord,
-    Finding,
-    HostTime,
-    ProgramNode,
-    StepRecord,
-    TileCycles,
-)
-from graphflow.target import Target
+from graphflow.launcher import launched as _launched
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Abort",
-    "Aborted",
-    "Allocation",
-    "Codelet",
-    "CodeletError",
-    "CodeletRecord",
-    "ComputeSet",
-    "Copy",
-    "Cycles",
-    "Engine",
-    "Execute",
-    "FieldRecord",
-    "Finding",
-    "Footprint",
-    "Graph",
-    "GraphError",
-    "GraphflowError",
-    "HostTime",
-    "If",
-    "InOut",
-    "Input",
-    "InputStream",
-    "MappingError",
-    "Output",
-    "OutputStream",
-    "Overlap",
-    "PrintTensor",
-    "Profile",
-    "ProfileError",
-    "Program",
-    "ProgramNode",
-    "RaceError",
-    "RankError",
-    "Ranks",
-    "RemoteBuffer",
-    "Repeat",
-    "RepeatWhileFalse",
-    "RepeatWhileTrue",
-    "Scratch",
-    "Sequence",
-    "StepRecord",
-    "Switch",
-    "Target",
-    "Tensor",
-    "TileCycles",
-    "TileMemoryError",
-    "Worker",
-    "check_output",
-    "codelet",
-    "concat",
-    "estimate",
-    "jagged",
-    "open_output",
-    "planner",
-    "shared",
-    "simd",
-]
+if TYPE_CHECKING:
+    from graphflow.public import *  # noqa: F403
+else:
+    # A subpackage is bound here when it is first imported, and this one would hide the decorator of the same name.
+    importlib.import_module("graphflow.codelet")
+    del globals()["codelet"]
+
+    def __getattr__(name: str) -> object:
+        """Nothing is loaded until it is used, so that a command answers --help and heeds Ctrl-C at once."""
+        if name in ("apps", "codelets", "host", "simd"):
+            return importlib.import_module(f"graphflow.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = importlib.import_module("graphflow.public")
+            globals().update({each: getattr(public, each) for each in ["__all__", *public.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module 'graphflow' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("apps", "codelets", "host"):
-        return importlib.import_module(f"graphflow.{name}")
-    raise AttributeError(f"module 'graphflow' has no attribute {name!r}")
-
-
-if Ranks.launched() > 1:
-    _guard_exit()
-
-if _level := logging.getLevelNamesMapping().get(os.environ.get("GRAPHFLOW_LOG", "").upper()):
-    _handler = logging.StreamHandler()
-    _handler.setFormatter(logging.Formatter("graphflow: %(message)s"))
-    logging.getLogger("graphflow").addHandler(_handler)
-    logging.getLogger("graphflow").setLevel(_level)
+if _launched() > 1:
+    importlib.import_module("graphflow.ranks").guard_exit()

@@ -21,12 +21,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphflow.errors import GraphError, GraphflowError, RankError
-from graphflow.regions.arrays import Array, Ints, ints
+from graphflow.launcher import launched
+from graphflow.regions.arrays import Array, Ints, ceil_div, ints
 from graphflow.target import Target
 
 T = TypeVar("T")
-#: Where launchers put the number of ranks: Hydra and Slurm's PMI, Open MPI, and Slurm itself.
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _FAILED, _EXITED = "fail", "exit"
 #: Waiting polls this often before it starts to sleep, since there may be more ranks than cores.
 _POLLS, _NAP_SECONDS = 300, 2e-4
@@ -60,7 +59,7 @@ class Ranks:
     @staticmethod
     def launched() -> int:
         """How many ranks a launcher such as mpiexec has started with this one. MPI need not be loaded."""
-        return next((int(size) for name in _SIZES if (size := os.environ.get(name, "")).isdecimal()), 1)
+        return launched()
 
     @staticmethod
     def reports(error: BaseException) -> bool:
@@ -72,7 +71,7 @@ class Ranks:
         per_chip, bus = target.tiles_per_chip, target.tiles_per_bus
         if target.chips >= self.size:
             return -(-np.arange(self.size + 1) * target.chips // self.size) * per_chip
-        buses = -(-per_chip // bus)
+        buses = ceil_div(per_chip, bus)
         chip, within = np.divmod(-(-np.arange(self.size + 1) * target.chips * buses // self.size), buses)
         return chip * per_chip + within * bus
 

@@ -121,8 +121,6 @@ def test_help_imports_nothing_heavy():
     lines = [[name, "-h"] for name in graphflow.commands] + [["gpt2", "generate", "-h"], ["gpt2", "train", "-h"]]
     script = f"""
 import contextlib, runpy, sys
-import graphflow
-before = set(sys.modules)
 from graphflow.apps.cli import matrix_ipu_calc
 for sys.argv[1:] in {lines}:
     with contextlib.suppress(SystemExit):
@@ -130,7 +128,7 @@ for sys.argv[1:] in {lines}:
 with contextlib.suppress(SystemExit):
     sys.argv[1:] = ["-h"]
     matrix_ipu_calc.main()
-sys.exit(" ".join({{"numba", "numpy", "scipy"}} & (sys.modules.keys() - before)) or 0)
+sys.exit(" ".join({{"numba", "numpy", "scipy"}} & sys.modules.keys()) or 0)
 """
     code, out, err = launch(sys.executable, "-P", "-c", script)
     assert (code, err, out.count("Usage: ")) == (0, "", len(lines) + 1)

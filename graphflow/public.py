@@ -1,0 +1,120 @@
+"""The names of the `graphflow` package, which takes them from here when the first is used."""
+
+import logging
+import os
+
+from graphflow import simd
+from graphflow.codelet.definition import Codelet, codelet
+from graphflow.codelet.fields import InOut, Input, Output, Scratch, Worker
+from graphflow.codelet.planner import planner
+from graphflow.costing import estimate
+from graphflow.engine import Engine
+from graphflow.errors import (
+    Aborted,
+    CodeletError,
+    GraphError,
+    GraphflowError,
+    MappingError,
+    ProfileError,
+    RaceError,
+    RankError,
+    TileMemoryError,
+)
+from graphflow.graph.graph import Graph
+from graphflow.graph.programs import (
+    Abort,
+    Copy,
+    Execute,
+    If,
+    Overlap,
+    PrintTensor,
+    Program,
+    Repeat,
+    RepeatWhileFalse,
+    RepeatWhileTrue,
+    Sequence,
+    Switch,
+)
+from graphflow.graph.streams import InputStream, OutputStream, RemoteBuffer
+from graphflow.graph.tensor import Footprint, Tensor, concat, jagged, shared
+from graphflow.graph.vertices import ComputeSet
+from graphflow.output import check_output, open_output
+from graphflow.ranks import Ranks
+from graphflow.report.profile import Profile
+from graphflow.report.records import (
+    Allocation,
+    CodeletRecord,
+    Cycles,
+    FieldRecord,
+    Finding,
+    HostTime,
+    ProgramNode,
+    StepRecord,
+    TileCycles,
+)
+from graphflow.target import Target
+
+__all__ = [
+    "Abort",
+    "Aborted",
+    "Allocation",
+    "Codelet",
+    "CodeletError",
+    "CodeletRecord",
+    "ComputeSet",
+    "Copy",
+    "Cycles",
+    "Engine",
+    "Execute",
+    "FieldRecord",
+    "Finding",
+    "Footprint",
+    "Graph",
+    "GraphError",
+    "GraphflowError",
+    "HostTime",
+    "If",
+    "InOut",
+    "Input",
+    "InputStream",
+    "MappingError",
+    "Output",
+    "OutputStream",
+    "Overlap",
+    "PrintTensor",
+    "Profile",
+    "ProfileError",
+    "Program",
+    "ProgramNode",
+    "RaceError",
+    "RankError",
+    "Ranks",
+    "RemoteBuffer",
+    "Repeat",
+    "RepeatWhileFalse",
+    "RepeatWhileTrue",
+    "Scratch",
+    "Sequence",
+    "StepRecord",
+    "Switch",
+    "Target",
+    "Tensor",
+    "TileCycles",
+    "TileMemoryError",
+    "Worker",
+    "check_output",
+    "codelet",
+    "concat",
+    "estimate",
+    "jagged",
+    "open_output",
+    "planner",
+    "shared",
+    "simd",
+]
+
+if _level := logging.getLevelNamesMapping().get(os.environ.get("GRAPHFLOW_LOG", "").upper()):
+    _handler = logging.StreamHandler()
+    _handler.setFormatter(logging.Formatter("graphflow: %(message)s"))
+    logging.getLogger("graphflow").addHandler(_handler)
+    logging.getLogger("graphflow").setLevel(_level)
