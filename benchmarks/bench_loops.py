@@ -1,4 +1,4 @@
-"""What the executor gains by seeing a whole loop: each optimisation on and off, beside MKL or numba's prange."""
+"""What the executor gains by seeing a whole program: each optimisation on and off, beside a peer."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from unittest import mock
 
 import numba
 import numpy as np
+import torch
 from bench_spmv import stochastic
-from harness import THREADS, heading, interleaved, row, table
+from harness import THREADS, heading, interleaved, row, table, variable_of
 from mkl_peer import MklMatrix
 
 import graphflow as gf
@@ -67,16 +68,39 @@ def heat(side: int = 4096, steps: int = 200) -> None:
     compare(f"Heat, {side}²", HEAT["build"](side, steps), start, steps, peer, "wavefronts")
 
 
+def chain(size: int = 4_000_000, rounds: int = 10) -> None:
+    """Four elementwise ops, which no front end has fused."""
+    start, graph, program = np.random.default_rng(3).uniform(1, 2, size).astype(np.float32), gf.Graph(), gf.Sequence()
+    x = y = variable_of(graph, start)
+    with graph.scope("between", temporary=True):
+        for op in (host.add, host.multiply, host.subtract):
+            y = op(graph, program, y, x)
+    host.minimum(graph, program, y, x, out=x)
+    theirs, between = torch.tensor(start), torch.empty(size)
+
+    def peer() -> np.ndarray:
+        for _ in range(rounds):
+            torch.sub(torch.mul(torch.add(theirs, theirs, out=between), theirs, out=between), theirs, out=between)
+            torch.minimum(between, theirs, out=theirs)
+        return theirs.numpy()
+
+    # The test keeps the rounds from being one wavefront.
+    loop = gf.Repeat(rounds, gf.If(variable_of(graph, np.array(True)), program))
+    compare(f"Four ops, {size:,} elements", (graph, loop, x), start, rounds, peer, "chains")
+
+
 CASES = {
     "2d": partial(mat_vec, "poisson2d:2000"),
     "3d": partial(mat_vec, "poisson3d:128"),
     "heat": heat,
     "copy": partial(mat_vec, "poisson2d:2000", copying=True),
     "small": partial(mat_vec, "poisson2d:300", 2000, copying=True),
+    "chain": chain,
 }
 
 if __name__ == "__main__":
-    heading("Whole loops, float32, ms a round")
+    torch.set_num_threads(THREADS)
+    heading("Whole programs, float32, ms a round")
     table("Work", "Optimisation", "On", "Off", "Peer", "Gain", "Against the peer")
     for case in sys.argv[1:] or CASES:
         CASES[case]()

@@ -14,9 +14,17 @@ from numba.np.arrayobj import populate_array
 from graphflow.codelet.pointers import I64, WORD, rebased, word_pointer
 
 
+def _size_at(builder: Any, words: Any, index: int) -> Any:
+    """Knowing that a size is neither negative nor huge, LLVM drops most tests for negative indices."""
+    size = builder.load(word_pointer(builder, words, index))
+    size.set_metadata("range", builder.module.add_metadata([I64(0), I64(1 << 48)]))
+    return size
+
+
 def array_at(context: Any, builder: Any, array_type: Any, words: Any, base: Any) -> Any:
     """The array whose address, and then shape, are stored at the address `words`."""
-    address, *shape = (builder.load(word_pointer(builder, words, i)) for i in range(1 + array_type.ndim))
+    address = builder.load(word_pointer(builder, words, 0))
+    shape = [_size_at(builder, words, 1 + axis) for axis in range(array_type.ndim)]
     array = context.make_array(array_type)(context, builder)
     itemsize = I64(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
     strides = [itemsize]
@@ -72,7 +80,7 @@ class JaggedIteratorModel(models.StructModel):
 def jagged_at(context: Any, builder: Any, jagged: Jagged, words: Any, base: Any) -> Any:
     """The list whose own table's address, and then length, are stored at the address `words`."""
     items = context.make_helper(builder, jagged)
-    items.words, items.length = (builder.load(word_pointer(builder, words, i)) for i in range(2))
+    items.words, items.length = builder.load(word_pointer(builder, words, 0)), _size_at(builder, words, 1)
     items.base = base
     return items._getvalue()
 

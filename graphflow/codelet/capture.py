@@ -84,8 +84,8 @@ class Digest:
             self._add((value.__qualname__, *((name, member.value) for name, member in members.items())), attributes)
         elif isinstance(value, type) and (issubclass(value, BaseException) or hasattr(value, "_fields")):
             self._say(value.__module__, value.__qualname__, getattr(value, "_fields", None))
-            if issubclass(value, BaseException):
-                # A class from the cache would be a copy, which the user's `except` does not catch.
+            if issubclass(value, BaseException) and not _is_importable(value):
+                # Such a class from the cache would be a copy, which the user's `except` does not catch.
                 self._add_opaque(value)
         else:
             self._add_opaque(value)
@@ -194,6 +194,12 @@ def _module_name(value: Any) -> str:
     if isinstance(value, np.ufunc):
         return "numpy"
     return (callable(value) and getattr(value, "__module__", None)) or ""
+
+
+def _is_importable(value: type) -> bool:
+    module = sys.modules.get(value.__module__)
+    spec = getattr(module, "__spec__", None)
+    return getattr(spec, "name", None) == value.__module__ and getattr(module, value.__qualname__, None) is value
 
 
 def _is_library(value: Any) -> bool:

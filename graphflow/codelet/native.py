@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import logging
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,6 +40,7 @@ class Native:
     address: int
     #: Its entry from Python, which releases the GIL. Only if it was compiled `for_python`.
     call: Callable[..., Any]
+    may_raise: bool
     keep_alive: object
 
 
@@ -61,14 +64,33 @@ def compile_native(
             result, origin = _from_disk(digest), "loaded"
             builder = _Builder(digest, checked)
             if result is None:
-                result, origin = builder.compile(function, argument_types, entry, for_python), "compiled"
+                with _no_collections():
+                    result, origin = builder.compile(function, argument_types, entry, for_python), "compiled"
                 if not (digest.opaque or builder.foreign or result.library.has_dynamic_globals or result.lifted):
                     write_cached(digest.hex, serialize.dumps(result._reduce()))
             address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-            native = Native(address, result.entry_point, (result, builder))
+            native = Native(address, result.entry_point, _may_raise(result), (result, builder))
             log.debug("%s %s in %.3f s", origin, function.__name__, time.perf_counter() - started)
             _loaded[digest.hex] = native
         return _loaded[digest.hex]
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Compiling makes so many objects that Python would keep searching the user's whole heap for garbage."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _may_raise(result: CompileResult) -> bool:
+    """Unless LLVM found that the function never touches its second argument, through which numba passes exceptions."""
+    function = result.library._get_module_for_linking().get_function(result.fndesc.llvm_func_name)
+    return b"readnone" not in list(list(function.arguments)[1].attributes)
 
 
 def _from_disk(digest: Digest) -> CompileResult | None:
@@ -105,27 +127,28 @@ class _Builder:
         entry: Callable[[Any], FunctionType] | None,
         for_python: bool,
     ) -> CompileResult:
+        from graphflow.codelet.pipeline import CodeletCompiler, HelperCompiler
+
         cpu_target.typing_context.refresh()
 
         def wrap(copy: FunctionType, original: Any) -> Any:
             if original is not function:
-                return self._jit(copy, locals=getattr(original, "locals", {}))
-            if entry is not None:
-                # The entry passes every argument by position.
-                code = copy.__code__
-                copy.__code__ = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
-                copy.__defaults__ = copy.__kwdefaults__ = None
-            return self._jit(copy, for_python=for_python)
+                return self._jit(copy, HelperCompiler, locals=getattr(original, "locals", {}))
+            if entry is None:
+                return self._jit(copy, CodeletCompiler, for_python=for_python)
+            # The entry passes every argument by position.
+            code = copy.__code__
+            copy.__code__ = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+            copy.__defaults__ = copy.__kwdefaults__ = None
+            return self._jit(copy, HelperCompiler)
 
         dispatcher = Copier(wrap, self._substitute).copy(function)
         if entry is not None:
-            dispatcher = self._jit(entry(dispatcher))
+            dispatcher = self._jit(entry(dispatcher), CodeletCompiler)
         dispatcher.compile(argument_types)
         return dispatcher.overloads[argument_types]
 
-    def _jit(self, function: FunctionType, *, for_python: bool = False, **options: Any) -> Any:
-        from graphflow.codelet.pipeline import CodeletCompiler
-
+    def _jit(self, function: FunctionType, pipeline: type, *, for_python: bool = False, **options: Any) -> Any:
         # Symbols from different processes meet in one namespace, so each name carries the digest.
         function.__qualname__ = f"{function.__name__}_{self.digest.hex}_{len(self.dispatchers)}"
         # Loading from the cache imports the function's module by name, and a user's script may have no such name.
@@ -138,7 +161,7 @@ class _Builder:
             forceinline=not for_python,
             no_cpython_wrapper=not for_python,
             no_cfunc_wrapper=True,
-            pipeline_class=CodeletCompiler,
+            pipeline_class=pipeline,
             **options,
         )
         self.dispatchers.append(dispatcher)

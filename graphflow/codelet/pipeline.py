@@ -1,12 +1,15 @@
 """numba's pipeline, changed for codelets: 16-bit floats widen as they are loaded, slice assignment compiles quickly,
-and an `Input` cannot be written by the routes that read-only array types leave open."""
+an `Input` cannot be written by the routes that read-only array types leave open, and only the outermost function
+becomes machine code."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import llvmlite.binding as llvm
 import numpy as np
 from numba.core import ir, typeinfer, types
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
@@ -66,6 +69,36 @@ class CodeletCompiler(CompilerBase):
         passes.add_pass_after(RefuseWritesToInputs, NopythonTypeInference)
         passes.finalize()
         return [passes]
+
+
+class _ForLinking(JITCodeLibrary):
+    """numba would optimise a function and generate its code, and then do both again in each of its callers."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        module = self._final_module
+        # Functions that call each other do so through addresses.
+        if any(variable.name.startswith(".numba.unresolved") for variable in module.global_variables):
+            super()._optimize_final_module()
+            return
+        for function in module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = "linkonce_odr"
+        self._shared_module = module.clone()
+        # That leaves only the variables for numba to load.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, llvm.create_pass_builder(self._codegen._tm, llvm.create_pipeline_tuning_options(0)))
+
+
+class HelperCompiler(CodeletCompiler):
+    """For a function that only other compiled code calls."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _ForLinking(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 def _fault(expression: ir.Expr, typemap: dict[str, Any]) -> str | None:

@@ -17,14 +17,14 @@ from graphflow.codelet.definition import Codelet
 from graphflow.codelet.diagnosis import compile_error
 from graphflow.codelet.fields import Field, FieldType, Kind, Signature, Worker
 from graphflow.codelet.half import element_type, loaded_type
-from graphflow.codelet.native import compile_native
+from graphflow.codelet.native import Native, compile_native
 from graphflow.codelet.pointers import BASE, I64, KERNEL, ROW, WORD, peek, poke
 from graphflow.errors import CodeletError
 
 _WORKER = types.NamedUniTuple(types.int64, 2, Worker)
 
 
-def runner_address(codelet: Codelet, signature: Signature, workers: int, *, checked: bool) -> int:
+def compile_runner(codelet: Codelet, signature: Signature, workers: int, *, checked: bool) -> Native:
     workers = workers if codelet._has_worker else 1
     variant = signature, workers, tuple((field.kind.value, field.jagged) for field in codelet._fields)
     try:
@@ -34,7 +34,7 @@ def runner_address(codelet: Codelet, signature: Signature, workers: int, *, chec
             checked=checked,
             entry=lambda function: _runner(function, codelet, signature, workers),
             variant=variant,
-        ).address
+        )
     except CodeletError:
         raise
     except Exception as error:

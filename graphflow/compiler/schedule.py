@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from graphflow.graph.storage import Variable
 from graphflow.graph.streams import Channel
 from graphflow.graph.vertices import Vertices
 from graphflow.ranks import Ranks
-from graphflow.regions.arrays import Ints, Mask
+from graphflow.regions.arrays import Ints, Mask, totals
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.regions.keys import KeySpace
@@ -41,14 +42,12 @@ class Access:
     vertex: Ints
     view: Ints
     region: Ints
-    #: The bytes of the regions in use; the item is the region.
+    #: The bytes of the regions in use. The item is the region, and positions are in its view's packed array.
     touched: Boxes
-    #: The flat indices of the footprints, labelled by row.
-    footprint: Intervals
     #: If so, each rank knows the footprints of its own vertices alone.
     on_demand: bool = False
 
-    @property
+    @cached_property
     def view_bytes(self) -> Ints:
         return self.shape.prod(axis=1) * self.dtype.itemsize
 
@@ -61,11 +60,15 @@ class Access:
     def regions(self) -> int:
         return len(self.shape) + int(self.limited.sum())
 
-    @property
+    @cached_property
     def touched_bytes(self) -> Ints:
         """By row."""
-        in_footprint = self.footprint.sizes_by_label(len(self.view)) * self.dtype.itemsize
-        return np.where(self.limited, in_footprint, self.view_bytes[self.view])
+        return totals(self.touched.item, self.touched.size, self.regions)[self.region]
+
+    @cached_property
+    def inside(self) -> Intervals:
+        """The bytes of its view's packed array that each region has, labelled by region."""
+        return replace(self.touched.swapped(), item=self.touched.item).intervals().union()
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +224,11 @@ class Placement:
     keys: KeySpace
     owners: Owners
     num_tiles: int
+
+    @cached_property
+    def has_data(self) -> Mask:
+        """Which variables are constants that the graph itself holds."""
+        return np.array([variable.data is not None for variable in self.variables], bool)
 
     def element(self, key: int) -> str:
         variable, offset = self.keys.locate(key)

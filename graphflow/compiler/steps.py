@@ -28,7 +28,6 @@ from graphflow.graph.vertices import ComputeSet, ConnectedVertices, Connection, 
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import ints
 from graphflow.regions.boxes import Boxes
-from graphflow.regions.intervals import Intervals
 
 
 def resolve_steps(
@@ -56,7 +55,7 @@ def _step(leaf: Leaf, owner: object, tiles: range) -> Step:
 
     def whole(name: str, tensor: Tensor, *, writes: bool = False) -> Access:
         views = Views.of([view_of(tensor, f"The {name} of the {kind} at {source}", owner)])
-        return _access(name, Connection(views, ints([0]), ints([]), Intervals.empty()), not writes, writes)
+        return _access(name, Connection(views, ints([0]), ints([]), Boxes.concatenate([])), not writes, writes)
 
     if isinstance(leaf, Test):
         return TestStep(kind, source, (whole("condition", leaf.tensor),))
@@ -110,10 +109,9 @@ def _access(name: str, connection: Connection, reads: bool, writes: bool) -> Acc
     region, footprint = view.copy(), connection.footprint
     if len(connection.limited):
         region[connection.limited] = len(views) + np.arange(len(connection.limited))
-        size, row = views.dtype.itemsize, footprint.label
-        runs = Boxes.of_runs(view[row], footprint.start * size, footprint.size * size, region[row], row * 0)
+        inside = dataclasses.replace(footprint, space=view[footprint.space], item=region[footprint.item])
         whole = boxes.where(np.isin(boxes.item, region))
-        touched = Boxes.concatenate([whole, views.locate(runs)])
+        touched = Boxes.concatenate([whole, views.locate(inside)])
     return Access(
         name,
         reads,
@@ -125,6 +123,5 @@ def _access(name: str, connection: Connection, reads: bool, writes: bool) -> Acc
         view,
         region,
         touched,
-        footprint,
         connection.on_demand,
     )

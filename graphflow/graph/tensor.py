@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -168,9 +168,15 @@ class Tensor:
             table.narrow(each, start, np.maximum(start, stop))
         return TensorList(table)
 
-    def only(self, indices: ArrayLike) -> Footprint:
-        """This tensor for an `Input`, with the promise that the codelet reads only these flat indices."""
-        flat = _integers(indices, "only").ravel()
+    def only(self, indices: ArrayLike | slice | tuple[slice, ...]) -> Footprint:
+        """This tensor for an `Input`, with the promise that the codelet reads only these flat indices, or only the
+        block that slices such as `np.s_[:, 2:4]` pick out."""
+        items = indices if isinstance(indices, tuple) else (indices,)
+        if items and all(isinstance(item, slice) for item in items):
+            return Footprint(
+                self, ints([]), ints([]), View.packed(self._view.base, self.shape, self.dtype).indexed(items)
+            )
+        flat = _integers(cast(ArrayLike, indices), "only").ravel()
         if (flat[1:] < flat[:-1]).any():
             flat = np.sort(flat)
         if len(flat) and (flat[0] < 0 or flat[-1] >= self.size):
@@ -236,11 +242,14 @@ class Footprint:
     """What `tensor.only(indices)` returns."""
 
     _tensor: Tensor
+    #: Either runs of flat indices, or a view of the tensor's packed bytes.
     _start: Ints
     _stop: Ints
+    _block: View | None = None
 
     def __repr__(self) -> str:
-        return f"<{int((self._stop - self._start).sum()):,} elements of {self._tensor!r}>"
+        size = math.prod(self._block.shape) if self._block else int((self._stop - self._start).sum())
+        return f"<{size:,} elements of {self._tensor!r}>"
 
 
 @dataclass(frozen=True, eq=False)

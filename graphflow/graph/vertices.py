@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ from graphflow.codelet.definition import Codelet
 from graphflow.codelet.fields import Field, Kind, Signature
 from graphflow.errors import GraphError
 from graphflow.graph.strided import View
-from graphflow.graph.tensor import OnDemand
+from graphflow.graph.tensor import Footprint, OnDemand
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import Array, Ints, ints, starts_of
-from graphflow.regions.intervals import Intervals
+from graphflow.regions.boxes import Boxes
 from graphflow.source import SourceLine
 
 
@@ -26,8 +26,8 @@ class Column(NamedTuple):
     chunks: list[Any]
     #: For a jagged field, how many views each vertex has.
     counts: list[int] | None = None
-    #: For each view that has a footprint: its row, and the starts and stops of its flat indices.
-    footprints: list[tuple[int, Ints, Ints]] | None = None
+    #: The footprints that there are, each with its row.
+    footprints: list[tuple[int, Footprint]] | None = None
     on_demand: OnDemand | None = None
 
 
@@ -37,9 +37,9 @@ class Connection:
 
     views: Views
     vertex: Ints
-    #: The rows that have a footprint, and its flat indices, labelled by row.
+    #: The rows that have a footprint, and its bytes among those of the row's packed array. Space and item are the row.
     limited: Ints
-    footprint: Intervals
+    footprint: Boxes
     #: Whether some were supplied on demand, and so are empty for the vertices of other ranks.
     on_demand: bool = False
 
@@ -127,7 +127,7 @@ def _supplied(column: Column, call: _Call, tiles: range) -> Column:
         )
     nothing, own = tensor.only([]), dict(zip(wanted, map(tensor.only, given), strict=True))
     prints = (own.get(row, nothing) for row in range(len(everyone)))
-    return column._replace(footprints=[(row, each._start, each._stop) for row, each in enumerate(prints)])
+    return column._replace(footprints=list(enumerate(prints)))
 
 
 def _joined(chunks: list[Any], dtype: np.dtype) -> Array:
@@ -149,12 +149,22 @@ def _connection(field: Field, columns: list[Column], counts: Ints, dtype: np.dty
         vertex = np.repeat(vertex, [count for column in columns for count in column.counts or ()])
         counts = ints([sum(column.counts or ()) for column in columns])
     first_rows = starts_of(counts).tolist()
-    prints = [
-        (first + row, a, b) for first, c in zip(first_rows, columns, strict=False) for row, a, b in c.footprints or ()
-    ]
-    if not prints:
-        return Connection(views, vertex, nothing, Intervals.empty())
-    rows, starts, stops = zip(*prints, strict=True)
-    label = np.repeat(ints(rows), [len(start) for start in starts])
-    footprint = Intervals(label, np.concatenate(starts), np.concatenate(stops))
-    return Connection(views, vertex, ints(rows), footprint, any(column.on_demand for column in columns))
+    prints = {
+        first + row: each for first, c in zip(first_rows, columns, strict=False) for row, each in c.footprints or ()
+    }
+    on_demand = any(column.on_demand for column in columns)
+    return Connection(views, vertex, ints(list(prints)), _as_boxes(prints, dtype.itemsize), on_demand)
+
+
+def _as_boxes(prints: dict[int, Footprint], itemsize: int) -> Boxes:
+    parts = []
+    if prints:
+        row = np.repeat(list(prints), [len(each._start) for each in prints.values()])
+        start = itemsize * np.concatenate([each._start for each in prints.values()])
+        stop = itemsize * np.concatenate([each._stop for each in prints.values()])
+        parts.append(Boxes.of_runs(row, start, stop - start, row, start))
+    if blocks := {row: each._block for row, each in prints.items() if each._block}:
+        views = Views.of(blocks.values())
+        boxes = Boxes.of_views(ints(list(blocks)), views.offset, views.shape, views.strides, itemsize)
+        parts.append(replace(boxes, item=boxes.space, position=boxes.offset, steps=boxes.strides))
+    return Boxes.concatenate(parts)

@@ -91,13 +91,13 @@ class _Wire:
         if self.field.jagged:
             return self._jagged(values)
         chunks: list[View | Views] = []
-        footprints: list[tuple[int, Ints, Ints]] = []
+        footprints: list[tuple[int, Footprint]] = []
         self._tensors(values, 0, chunks, footprints)
         return Column(chunks, None, footprints)
 
     def _jagged(self, lists: Any) -> Column:
         chunks: list[View | Views] = []
-        footprints: list[tuple[int, Ints, Ints]] = []
+        footprints: list[tuple[int, Footprint]] = []
         counts, row, types = [], 0, set()
         for items in lists:
             self.types = set()
@@ -115,12 +115,12 @@ class _Wire:
         self.types = types or {FieldType(self.field.dtype or np.dtype(np.float32), 1)}
         return Column(chunks, counts, footprints)
 
-    def _tensors(self, values: Any, row: int, chunks: list[Any], footprints: list[tuple[int, Ints, Ints]]) -> None:
+    def _tensors(self, values: Any, row: int, chunks: list[Any], footprints: list[tuple[int, Footprint]]) -> None:
         for value in values:
             if isinstance(value, Footprint):
                 if self.field.kind is not Kind.INPUT:
                     raise GraphError(f"{self.what} is written, so it cannot have a footprint. Connect a view instead.")
-                footprints.append((row, value._start, value._stop))
+                footprints.append((row, value))
                 value = value._tensor
             view = view_of(value, self.what, self.owner)
             if not view.shape:
@@ -164,5 +164,5 @@ class _Wire:
             return Column([np.repeat(ints(one.chunks[0]), count, axis=0)])
         rows = one.counts[0] if one.counts else 1
         chunks = [Views.of(one.chunks)[np.tile(np.arange(rows), count)]] if rows else []
-        prints = one.footprints and [(v * rows + row, a, b) for v in range(count) for row, a, b in one.footprints]
+        prints = one.footprints and [(v * rows + row, each) for v in range(count) for row, each in one.footprints]
         return Column(chunks, one.counts and one.counts * count, prints)

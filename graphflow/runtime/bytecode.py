@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,8 +34,19 @@ class Batch(NamedTuple):
     spare: int
 
 
-#: Given a loop's node, and the address at which a node counts its entries into a child.
-Batcher = Callable[[int, Callable[[int, int], int]], Batch | None]
+class Chain(NamedTuple):
+    """Code that stands for several children of a block."""
+
+    code: list[Instruction]
+    children: int
+
+
+class Batcher(Protocol):
+    """`visits` gives the address at which a node counts its entries into a child."""
+
+    def of_loop(self, loop: int, visits: Callable[[int, int], int]) -> Batch | None: ...
+
+    def of_block(self, block: int, visits: Callable[[int, int], int]) -> dict[int, Chain]: ...
 
 
 def decode(dtype: np.dtype) -> Instruction:
@@ -102,15 +113,20 @@ class _Assembler:
 
         match node:
             case Block(children):
-                for position in range(len(children)):
-                    enter(position)
+                chains, position = self.batcher.of_block(index, self.counter), 0
+                while position < len(children):
+                    if chain := chains.get(position):
+                        self.code += map(list, chain.code)
+                    else:
+                        enter(position)
+                    position += chain.children if chain else 1
             case Loop(_, count):
                 enter(0)
                 if count is not None:
                     self.emit(op.SET, count)
                 self.emit(op.PUSH)
                 early = []
-                if batch := self.batcher(index, self.counter):
+                if batch := self.batcher.of_loop(index, self.counter):
                     for _ in range(batch.spare):
                         early.append(self.emit(op.NEXT))
                         enter(1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphflow.codelet.pointers import BASE, WORD, copy_bytes, peek, rebase
-from graphflow.regions.arrays import Ints, enumerate_counts
+from graphflow.regions.arrays import Ints, ceil_div, enumerate_counts
 from graphflow.regions.boxes import Boxes
 from graphflow.runtime.kernels import kernel_address, run_kernel
 
@@ -72,8 +72,8 @@ def _in_pieces(boxes: Boxes) -> Boxes:
     length = boxes.shape[np.arange(len(boxes)), axis]
     # A transposing copy needs a block of rows in each piece.
     least = np.where(boxes.shape[:, -1] <= WORD, _BLOCK, 1)
-    each = np.maximum(_PIECE_BYTES // (size // length), np.minimum(least, -(-length // 8)))
-    rows, piece = enumerate_counts(-(-length // each))
+    each = np.maximum(_PIECE_BYTES // (size // length), np.minimum(least, ceil_div(length, 8)))
+    rows, piece = enumerate_counts(ceil_div(length, each))
     start = piece * each[rows]
     return boxes.slabs(rows, axis[rows], start, np.minimum(start + each[rows], length[rows]))
 

@@ -37,7 +37,7 @@ from graphflow.runtime.loops.batches import Batches
 from graphflow.runtime.phases import Call, Chunks, Phases
 from graphflow.runtime.stepping import Stepper
 from graphflow.runtime.storage import Storage
-from graphflow.runtime.superstep import plan_superstep
+from graphflow.runtime.superstep import gathers_first, plan_superstep
 from graphflow.runtime.tally import FixedCycles, Tally, tally
 
 
@@ -78,8 +78,9 @@ class Executor:
         self._callback_tasks: dict[int, HostChannel] = {}
 
         steps = [self._instructions(step) for step in range(len(schedule.steps))]
-        batches = Batches(schedule, storage.address, self._phases, self)
-        self._bytecode = assemble(schedule.control, steps, (lambda loop, visits: None) if stepper else batches.plan)
+        work = {n for n, step in enumerate(schedule.steps) if isinstance(step, ComputeStep | CopyStep)}
+        batches = Batches(schedule, storage.address, self._phases, self, set() if stepper else work - {*self._tallies})
+        self._bytecode = assemble(schedule.control, steps, batches)
         code, self._sweeps = self._bytecode.code, batches.sweeps
         calls = np.flatnonzero((code[:, 0] == op.HOST) & np.isin(code[:, 1], list(self._callback_tasks)))
         self._callback_sites = [(int(pc), int(code[pc, 1])) for pc in calls]
@@ -200,7 +201,7 @@ class Executor:
         return code
 
     def _copy(self, index: int, step: CopyStep, variables: Ints) -> list[Instruction]:
-        if not self._schedule.traffic[index].overwritten[step.accesses[0]].any():
+        if not gathers_first(self._schedule, index, variables):
             return _run(self._phases.copies([CopyTable.of(step.pairs, variables, variables, gather=True)]))
         buffer = ints([self._phases.staging(int(step.pairs.size.sum()))])
         gather = CopyTable.of(step.pairs.packed(), variables, buffer, gather=True)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphflow.buffers import address_of, aligned_zeros
-from graphflow.codelet.runner import runner_address
+from graphflow.codelet.runner import compile_runner
 from graphflow.compiler.schedule import Group
-from graphflow.regions.arrays import Array, Ints, ints, run_starts, starts_of
+from graphflow.regions.arrays import Array, Ints, ceil_div, ints, run_starts, starts_of
 from graphflow.runtime import team
 from graphflow.runtime.copying import CopyTable
 
@@ -51,7 +51,7 @@ class Phases:
         self._kept: list[object] = []
         self._staging = aligned_zeros(0)
         #: Finding a runner takes a digest of the codelet, and layers of a model ask for the same ones.
-        self.runner = cache(partial(runner_address, checked=False))
+        self.runner = cache(partial(compile_runner, checked=False))
 
     def keep(self, array: Array) -> int:
         self._kept.append(array)
@@ -66,7 +66,7 @@ class Phases:
 
     def cuts(self, weight: Ints, total: int, least: int = 1) -> Ints:
         """Where to cut rows of these weights, out of a phase's `total`, into chunks."""
-        each = max(least, -(-total // (CHUNKS_PER_THREAD * self.threads)) if self.threads > 1 else total)
+        each = max(least, ceil_div(total, CHUNKS_PER_THREAD * self.threads) if self.threads > 1 else total)
         return np.append(run_starts(starts_of(weight)[:-1] // each), len(weight))
 
     def copies(self, tables: Sequence[CopyTable], base_at: int = 0) -> list[int]:

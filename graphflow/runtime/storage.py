@@ -83,7 +83,7 @@ def _arena_offsets(schedule: Schedule) -> tuple[dict[int, int], int]:
     def room(index: int) -> int:
         # The extra lines keep arrays whose sizes are powers of two out of each other's cache sets.
         nbytes = schedule.variables[index].nbytes
-        return round_up(nbytes, CACHE_LINE) + 5 * CACHE_LINE * (nbytes >= 4096)
+        return round_up(nbytes, CACHE_LINE) + 25 * CACHE_LINE * (nbytes >= 4096)
 
     offsets, size = {}, 0
     for variable in schedule.variables:

@@ -38,10 +38,10 @@ def plan_superstep(schedule: Schedule, index: int, variables: Ints, results: int
 
 def gathers_first(schedule: Schedule, index: int, variables: Ints) -> bool:
     """Whether a compute set or a copy needs a shared buffer."""
-    step, overwritten = schedule.steps[index], schedule.traffic[index].overwritten
+    step = schedule.steps[index]
     if isinstance(step, ComputeStep):
-        return any(_Field(access, overwritten[access], variables).shared.any() for access in step.accesses)
-    return bool(overwritten[step.accesses[0]].any())
+        return any(field.shared.any() for field in _fields(schedule, index, variables).values())
+    return bool(schedule.traffic[index].overwritten[step.accesses[0]].any())
 
 
 def superstep_chunks(
@@ -53,15 +53,18 @@ def superstep_chunks(
     cut: Callable[[Group, Ints, int], Ints],
 ) -> tuple[list[CopyTable], list[Chunks]]:
     """The copies that fill the shared buffer, and the vertices. `cut` is given their weights and the step's total."""
-    step, traffic, workers = schedule.steps[index], schedule.traffic[index], schedule.target.workers
+    step, workers = schedule.steps[index], schedule.target.workers
     assert isinstance(step, ComputeStep)
-    fields = {access: _Field(access, traffic.overwritten[access], variables) for access in step.accesses}
+    fields = _fields(schedule, index, variables)
     address = phases.staging(sum(int(field.shared_bytes.sum()) for field in fields.values()))
     gathers = []
     for access, field in fields.items():
         if field.shared.any():
-            starts = address + starts_of(field.shared_bytes)
-            field.address[field.shared], address = starts[:-1][field.shared], int(starts[-1])
+            # In the order that the vertices meet them, so that a prefetch past the end of one is of use.
+            views = access.view[np.sort(np.unique(access.view, return_index=True)[1])]
+            views = views[field.shared[views]]
+            starts = address + starts_of(field.shared_bytes[views])
+            field.address[views], address = starts[:-1], int(starts[-1])
             boxes = access.boxes.where(field.shared[access.boxes.item])
             gathers.append(CopyTable.of(boxes, variables, field.address, gather=True))
 
@@ -74,7 +77,7 @@ def superstep_chunks(
         table = vertex_table(group, addresses, results, phases.keep)
         calls = [
             *_private_copies(own, scratch, cuts, variables, gather=True),
-            Call(phases.runner(group.codelet, group.signature, workers), table, cuts),
+            Call(phases.runner(group.codelet, group.signature, workers).address, table, cuts),
             *_private_copies(own, scratch, cuts, variables, gather=False),
         ]
         place = np.add.reduceat(group.tile, cuts[:-1]) / np.diff(cuts)
@@ -95,6 +98,11 @@ class _Field:
         #: By row: whether it is in the thread's scratch, and how far into its vertex's share.
         self.private = (staged & ~self.shared)[access.view]
         self.offset = np.zeros(len(access.view), np.int64)
+
+
+def _fields(schedule: Schedule, index: int, variables: Ints) -> dict[Access, _Field]:
+    overwritten = schedule.traffic[index].overwritten
+    return {access: _Field(access, overwritten[access], variables) for access in schedule.steps[index].accesses}
 
 
 def _padded(nbytes: Ints) -> Ints:

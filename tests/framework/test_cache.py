@@ -84,6 +84,19 @@ def test_a_codelet_whose_module_cannot_be_imported_loads_from_the_cache(monkeypa
     assert "loaded fill" in caplog.text
 
 
+def test_an_importable_exception_class_is_cached_and_stays_itself(monkeypatch, caplog):
+    @gf.codelet
+    def fill(y: Output):
+        raise gf.ProfileError("from a codelet")
+
+    for _ in range(2):
+        monkeypatch.setattr(native, "_loaded", {})
+        with caplog.at_level("DEBUG", "graphflow"), pytest.raises(gf.CodeletError) as raised:
+            value_of(fill)
+        assert type(raised.value.__cause__) is gf.ProfileError
+    assert "loaded fill" in caplog.text
+
+
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:2000] + b"\0" * 99 + b[2099:]]
 )

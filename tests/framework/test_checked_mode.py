@@ -70,8 +70,9 @@ def test_an_output_left_unwritten(dtype):
     assert "left 1 of the 4 elements of Output 'y' unwritten, the first at [3]" in failure(stops_short, dtype)
 
 
-def test_a_read_outside_the_footprint():
-    message = failure(add_one.__wrapped__, np.int32, lambda x: x.only([0, 1, 3]))
+@pytest.mark.parametrize("footprint", [[0, 1, 3], np.s_[1::-1]])
+def test_a_read_outside_the_footprint(footprint):
+    message = failure(add_one.__wrapped__, np.int32, lambda x: x.only(footprint))
     assert "read Input 'x' outside its footprint, at [2]" in message
     assert "y[i] = x[i] + 1" in message
 

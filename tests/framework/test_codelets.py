@@ -266,6 +266,18 @@ def fibonacci(n):
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
 
+def is_even(n):
+    if n == 0:
+        return True
+    return is_odd(n - 1)
+
+
+def is_odd(n):
+    if n == 0:
+        return False
+    return is_even(n - 1)
+
+
 def doubled(value, factor=2):
     return value * factor
 
@@ -274,7 +286,7 @@ def doubled(value, factor=2):
 def test_helpers_may_be_plain_jitted_or_recursive(mode):
     @gf.codelet
     def uses_helpers(x: InOut):
-        x[:] = doubled(fibonacci(x[0])) + np.arange(x.size)
+        x[:] = doubled(fibonacci(x[0])) * is_even(x[0]) + np.arange(x.size)
 
     assert on_tile(uses_helpers, mode, x=np.array([10, 0]))["x"].tolist() == [110, 111]
 

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from support.profiles import figures
 from support.random_runs import folding_keys
+from support.small import add_one, step, variable
 from support.twins import SPAN, Twin, random_shape, random_view
 
 import graphflow as gf
@@ -231,3 +233,13 @@ def test_a_view_that_repeats_elements_is_not_taken_as_stored():
 def test_a_bad_view_says_why(make, message):
     with pytest.raises(gf.GraphError, match=message):
         make(gf.Graph().add_variable(np.int32, (4, 6)))
+
+
+@given(st.tuples(st.slices(5), st.slices(6)))
+def test_a_block_as_a_footprint_costs_what_its_indices_do(block):
+    def cost(footprint):
+        graph = gf.Graph(gf.Target.mk2(tiles_per_chip=4))
+        x, y = variable(graph, np.zeros((6, 5), np.int32), np.arange(5) % 4).T, variable(graph, np.zeros(1, np.int32))
+        return figures(gf.estimate(graph, step(graph, add_one, x=x.only(footprint), y=y)))
+
+    assert cost(block) == cost(np.arange(30).reshape(5, 6)[block])

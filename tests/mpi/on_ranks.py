@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 from support.chain import LAST, RANK, WORLD, chain
 from support.profiles import figures
-from support.random_loops import RandomLoop, batching_small_loops
+from support.random_loops import RandomLoop, batching_small_loops, outcome, random_grid, random_sequence
 from support.random_runs import RandomRun, folding_keys
 from support.small import add_one, ints, step
 
@@ -38,6 +38,10 @@ def random_loops():
         expected = loop.outcome()
         with batching_small_loops(rng):
             assert loop.outcome(comm=WORLD) == expected, seed
+        for built in random_grid(rng), random_sequence(rng):
+            expected = outcome(*built)
+            with batching_small_loops(rng):
+                assert outcome(*built, comm=WORLD) == expected, seed
 
 
 class Watched:
@@ -74,7 +78,7 @@ def sparse_matrices():
     assert _product(Watched("poisson2d:2"), "auto", WORLD, 1) == _product(Watched("poisson2d:2"), "auto", None, 1)
     arrow = scipy.sparse.eye_array(3000, format="lil")
     arrow[5, :] = 2
-    wide = scipy.sparse.random_array((150, 400), density=0.2, rng=0)
+    wide = scipy.sparse.random_array((150, 400), density=0.2, random_state=0)
     for matrix, partition in (wide, "grid"), (wide, "auto"), (arrow, "rows"), (wide, "metis"):
         assert _product(None if RANK else matrix, partition, WORLD) == _product(matrix, partition, None)
 
@@ -86,7 +90,7 @@ def sparse_matrices():
 
 
 def applications():
-    matrix = scipy.sparse.random_array((300, 300), density=0.02, rng=1, format="csr")
+    matrix = scipy.sparse.random_array((300, 300), density=0.02, random_state=1, format="csr")
     found = []
     for comm in (None, WORLD):
         settings = apps.Settings(

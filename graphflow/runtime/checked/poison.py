@@ -9,7 +9,7 @@ import numpy as np
 
 from graphflow.codelet.fields import Field
 from graphflow.compiler.schedule import Access, Schedule
-from graphflow.regions.arrays import Array, Ints, Mask, enumerate_counts, ints
+from graphflow.regions.arrays import Array, Ints, Mask, enumerate_counts
 from graphflow.runtime.stepping import Staged
 
 POISONS = (0x00, 0xFF, 0x7F)
@@ -54,9 +54,9 @@ class Argument:
         mask = None if undefined is None else staged.bytes_of(undefined, row)
         argument = Argument(field, name, staged.shape_of(row), access.dtype, data, mask, access, view)
         if access.region[row] != view:
-            runs = access.footprint.select(ints([row]))
-            run, byte = enumerate_counts(runs.size * access.dtype.itemsize)
-            argument.inside = runs.start[run] * access.dtype.itemsize + byte
+            runs = access.inside.select(access.region[row : row + 1])
+            run, byte = enumerate_counts(runs.size)
+            argument.inside = runs.start[run] + byte
             if (access, item, len(data)) not in windows:
                 windows[access, item, len(data)] = [np.full(len(data), poison, np.uint8) for poison in POISONS]
             argument.windows = windows[access, item, len(data)]

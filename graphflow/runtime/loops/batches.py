@@ -1,4 +1,4 @@
-"""Chooses how to run each loop, and turns a batch of its rounds into instructions."""
+"""Chooses how to run each loop and each sequence, and turns a batch of their steps into instructions."""
 
 from __future__ import annotations
 
@@ -7,31 +7,28 @@ import logging
 import os
 from collections.abc import Callable
 from itertools import cycle
-from typing import NamedTuple, Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
-from graphflow.compiler.schedule import Loop, Schedule
+from graphflow.compiler.schedule import ComputeStep, Loop, Run, Schedule
 from graphflow.errors import GraphError
-from graphflow.regions.arrays import Ints, ints, starts_of, totals
+from graphflow.regions.arrays import Ints, ints, totals
 from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
-from graphflow.runtime.bytecode import Batch, Instruction
+from graphflow.runtime.bytecode import Batch, Chain, Instruction
 from graphflow.runtime.failures import first_error
-from graphflow.runtime.loops import tasks
-from graphflow.runtime.loops.body import Body, straight_body, swaps, variables_used
-from graphflow.runtime.loops.reach import Reach
+from graphflow.runtime.loops.blocks import Blocks, Level
+from graphflow.runtime.loops.body import Body, straight_body, swaps
+from graphflow.runtime.loops.chains import local_stretches
 from graphflow.runtime.loops.sweep import Sweep
-from graphflow.runtime.loops.wavefront import Wavefront, plan_wavefront
+from graphflow.runtime.loops.wavefront import Wavefront, back_to_back, plan_wavefront
 from graphflow.runtime.phases import Phases
-from graphflow.runtime.superstep import gathers_first
 
 log = logging.getLogger("graphflow")
-OPTIMISATIONS = ("wavefronts", "swaps")
-#: A loop with less data than this runs from cache as it is.
-LEAST_BYTES = 16 << 20
-#: A block touches about this much in a step, unless one tile touches more.
-BLOCK_BYTES = 1 << 15
+OPTIMISATIONS = ("wavefronts", "swaps", "chains")
+#: With less data than these, a loop runs from the last-level cache as it is, and a sequence from the cores' own.
+LEAST_BYTES, LEAST_CHAINED_BYTES = 16 << 20, 2 << 20
 #: What a loop is planned for if only the run can tell its count.
 _UNKNOWN_ROUNDS = 16
 
@@ -53,29 +50,22 @@ class Steps(Protocol):
 def enabled() -> set[str]:
     disabled = set(os.environ.get("GRAPHFLOW_DISABLE", "").lower().replace(",", " ").split())
     if unknown := disabled - set(OPTIMISATIONS):
-        raise GraphError(f"GRAPHFLOW_DISABLE may list {' and '.join(OPTIMISATIONS)}, not {min(unknown)!r}.")
+        raise GraphError(f"GRAPHFLOW_DISABLE may list {', '.join(OPTIMISATIONS)}, not {min(unknown)!r}.")
     return set(OPTIMISATIONS) - disabled
 
 
-class _Level(NamedTuple):
-    step: int
-    addresses: Ints
-    #: How many of the steps that the batch stands for come before it.
-    done: int
-
-
 class Batches:
-    def __init__(self, schedule: Schedule, addresses: Ints, phases: Phases, steps: Steps) -> None:
+    def __init__(self, schedule: Schedule, addresses: Ints, phases: Phases, steps: Steps, fixed: set[int]) -> None:
+        """A batch may hold the `fixed` steps: compute sets and copies whose cost is known beforehand."""
         self._schedule, self._addresses, self._phases, self._steps = schedule, addresses, phases, steps
-        self._enabled = enabled()
+        self._enabled, self._fixed = enabled(), fixed
         self.sweeps: list[Sweep] = []
 
-    def plan(self, loop: int, visits: Callable[[int, int], int]) -> Batch | None:
-        """`visits` gives the address at which a node counts its entries into a child."""
+    def of_loop(self, loop: int, visits: Callable[[int, int], int]) -> Batch | None:
         schedule, node = self._schedule, self._schedule.control.nodes[loop]
         assert isinstance(node, Loop)
         rounds = _UNKNOWN_ROUNDS if node.count is None else node.count
-        if rounds < 2 or not self._enabled or (body := straight_body(schedule, loop)) is None:
+        if rounds < 2 or not self._enabled or (body := straight_body(schedule, loop, self._fixed)) is None:
             return None
         # Messages between ranks have fixed addresses.
         may_swap = "swaps" in self._enabled and rounds >= 4 and schedule.ranks.size == 1
@@ -94,22 +84,56 @@ class Batches:
         )
         counters = self._counters(body, visits, rounds)
         if front:
-            self.sweeps.append(Sweep(*front, self._phases))
-            code = self._swept(self.sweeps[-1], period, len(body.steps) * rounds_a_period, counters)
+            code = self._swept(*front, period, len(body.steps) * rounds_a_period, counters)
         else:
             code = [instruction for level in period for instruction in self._steps.work(level.step, level.addresses)]
+        return Batch([*code, self._adding(counters)], rounds, spare)
+
+    def of_block(self, block: int, visits: Callable[[int, int], int]) -> dict[int, Chain]:
+        """By the position of the first child that each stands for."""
+        schedule, children, found = self._schedule, self._schedule.control.nodes[block].children, {}
+        if "chains" not in self._enabled or len(children) < 2:
+            return {}
+        stretches = list(local_stretches(schedule, children, self._fixed, self._is_seen))
+        while stretches:
+            stretch = stretches.pop()
+            steps = [cast(Run, schedule.control.nodes[children[position]]).step for position in stretch]
+            levels = [Level(step, self._addresses, done) for done, step in enumerate(steps)]
+            if any(self._steps.exchanges(step)[:2] != ([], []) for step in steps):
+                continue
+            if not (blocks := Blocks.of(schedule, levels, LEAST_CHAINED_BYTES)):
+                continue
+            if not (front := back_to_back(blocks.reach(), blocks.nbytes, len(levels), self._phases.threads)):
+                # Temporaries share addresses, so tiles may depend on each other on the host alone.
+                halves = stretch[: len(stretch) // 2], stretch[len(stretch) // 2 :]
+                stretches += [half for half in halves if len(half) > 1]
+                continue
+            log.debug("chain of %d steps from %s", len(steps), schedule.steps[steps[0]])
+            body = Body(steps, [(block, position, done) for done, position in enumerate(stretch)])
+            counters = self._counters(body, visits, 1)
+            code = self._swept(front, blocks, levels, len(steps), counters)
+            found[stretch.start] = Chain([*code, self._adding(counters)], len(stretch))
+        return found
+
+    def _is_seen(self, index: int) -> bool:
+        """Whether the user may see the variables as they are after a step, because it can fail."""
+        step, workers = self._schedule.steps[index], self._schedule.target.workers
+        groups = step.groups if isinstance(step, ComputeStep) else ()
+        return any(self._phases.runner(group.codelet, group.signature, workers).may_raise for group in groups)
+
+    def _adding(self, counters: Ints) -> Instruction:
         words, which = np.unique(counters[:, 1], return_inverse=True)
         sums = np.column_stack([words, totals(which, counters[:, 2], len(words))])
-        return Batch([*code, (op.ADD, self._phases.keep(sums), len(sums))], rounds, spare)
+        return op.ADD, self._phases.keep(sums), len(sums)
 
-    def _period(self, body: Body, pairs: list[tuple[int, int]]) -> list[_Level]:
+    def _period(self, body: Body, pairs: list[tuple[int, int]]) -> list[Level]:
         """One round; or with swaps, two that have no copies, the second with the buffers the other way round."""
         swapped, steps = self._addresses.copy(), body.steps[: len(body.steps) - len(pairs)]
         for pair in pairs:
             swapped[list(pair)] = swapped[list(pair[::-1])]
         turns = enumerate([self._addresses, swapped][: 1 + bool(pairs)])
         return [
-            _Level(s, addresses, turn * len(body.steps) + n) for turn, addresses in turns for n, s in enumerate(steps)
+            Level(s, addresses, turn * len(body.steps) + n) for turn, addresses in turns for n, s in enumerate(steps)
         ]
 
     def _counters(self, body: Body, visits: Callable[[int, int], int], rounds: int) -> Ints:
@@ -118,30 +142,18 @@ class Batches:
         rows += [(done, *each) for done, step in enumerate(body.steps, 1) for each in self._steps.counters(step)]
         return np.concatenate([ints(rows) + ints([turn * len(body.steps), 0, 0]) for turn in range(rounds)])
 
-    def _wavefront(self, period: list[_Level], periods: int) -> tuple[Wavefront, list[tasks.Work]] | None:
-        schedule = self._schedule
-        used = variables_used([schedule.steps[level.step] for level in period])
-        nbytes = sum(schedule.variables[index].nbytes for index in used) // schedule.ranks.size
-        if nbytes < LEAST_BYTES or any(gathers_first(schedule, level.step, level.addresses) for level in period):
+    def _wavefront(self, period: list[Level], periods: int) -> tuple[Wavefront, Blocks] | None:
+        if not (blocks := Blocks.of(self._schedule, period, LEAST_BYTES)):
             return None
-        weight = np.sum([tasks.tile_weights(schedule, level.step) for level in period], axis=0)
-        if (nbytes := min(nbytes, int(weight.sum()))) < max(LEAST_BYTES, 1):
-            return None
-        _, block_of = np.unique(starts_of(weight)[:-1] // (BLOCK_BYTES * len(period)), return_inverse=True)
-        blocks = int(block_of[-1]) + 1
-        works = [tasks.Work(schedule, level.step, level.addresses, block_of) for level in period]
-        touched = Intervals.concatenate([each for work in works for each in work.used]).union()
-        written = Intervals.concatenate([each for work in works for each in work.written]).union()
-        messages = (
-            Intervals.concatenate([self._steps.exchanges(level.step)[2] for level in period]).unlabelled().union()
-        )
-        held_back = np.bincount(touched.label[touched.touch(messages)], minlength=blocks) > 0
-        share = np.ceil(totals(block_of, weight, blocks) * (nbytes / weight.sum())).astype(np.int64)
-        reach = Reach.of(touched, written, blocks)
-        front = plan_wavefront(reach, share, held_back, len(period), periods, self._phases.threads, schedule.ranks.size)
-        return front and (front, works)
+        held_back = blocks.using(Intervals.concatenate([self._steps.exchanges(level.step)[2] for level in period]))
+        team = self._phases.threads, self._schedule.ranks.size
+        front = plan_wavefront(blocks.reach(), blocks.columns(), blocks.nbytes, held_back, len(period), periods, team)
+        return front and (front, blocks)
 
-    def _swept(self, sweep: Sweep, period: list[_Level], steps_a_period: int, counters: Ints) -> list[Instruction]:
+    def _swept(
+        self, front: Wavefront, blocks: Blocks, period: list[Level], steps_a_period: int, counters: Ints
+    ) -> list[Instruction]:
+        self.sweeps.append(sweep := Sweep(front, blocks.works, self._phases))
         code = [(op.PHASE, phase, 0) for phase in sweep.segments]
         for level, phases in zip(cycle(period), sweep.wedges):
             fetch, send, _ = self._steps.exchanges(level.step)

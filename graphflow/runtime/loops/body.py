@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from graphflow.compiler.schedule import Block, ComputeStep, CopyStep, Run, Schedule, Step
+from graphflow.compiler.schedule import Block, CopyStep, Run, Schedule, Step
 from graphflow.regions.arrays import Ints, ints
 
 #: A body of more nodes than this is run as it stands.
@@ -22,8 +22,8 @@ class Body(NamedTuple):
     visits: list[tuple[int, int, int]]
 
 
-def straight_body(schedule: Schedule, loop: int) -> Body | None:
-    """None unless it only computes and copies, at a cost that is known beforehand."""
+def straight_body(schedule: Schedule, loop: int, fixed: Container[int]) -> Body | None:
+    """None unless it is all `fixed` steps."""
     nodes, body, stack = schedule.control.nodes, Body([], []), [(loop, 1)]
     while stack and len(body.visits) < _MOST_NODES:
         parent, position = stack.pop()
@@ -31,7 +31,7 @@ def straight_body(schedule: Schedule, loop: int) -> Body | None:
         node = nodes[index := nodes[parent].children[position]]
         if isinstance(node, Block):
             stack += [(index, child) for child in reversed(range(len(node.children)))]
-        elif isinstance(node, Run) and _is_fixed(schedule.steps[node.step]):
+        elif isinstance(node, Run) and node.step in fixed:
             body.steps.append(node.step)
         else:
             return None
@@ -68,10 +68,6 @@ def swaps(schedule: Schedule, steps: Sequence[int], addresses: Ints) -> list[tup
             break
         found.append(pair)
     return found
-
-
-def _is_fixed(step: Step) -> bool:
-    return isinstance(step, CopyStep) or (isinstance(step, ComputeStep) and not step.returns_cycles)
 
 
 def _whole_copy(schedule: Schedule, step: Step) -> tuple[int, int] | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphflow.compiler.schedule import Placement
 from graphflow.regions.arrays import Ints, run_starts
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
@@ -44,12 +45,25 @@ class Reach(NamedTuple):
         return low, high
 
 
-def extents(boxes: Boxes, addresses: Ints) -> Intervals:
-    """For each item, ranges of addresses that hold all its bytes. Addresses, unlike variables, show where temporaries
-    share memory."""
+def grid_columns(used: Intervals, written: Intervals, blocks: int) -> Ints:
+    """Each block's column, if they are a grid in row-major order: a row begins where a block has no conflict with the
+    one before. The intervals are as for `Reach.of`, and normal."""
+    joined = np.zeros(blocks + 1, bool)
+    for earlier, later in (used, written), (written, used):
+        shifted = earlier.labelled(earlier.label + 1)
+        joined[shifted.minus(shifted.minus(later)).label] = True
+    everyone = np.arange(blocks)
+    return everyone - np.maximum.accumulate(everyone * ~joined[:-1])
+
+
+def extents(boxes: Boxes, addresses: Ints, placement: Placement) -> Intervals:
+    """For each item, ranges of the host's arena that hold all its bytes there. Unlike variables, these show where
+    temporaries share memory. They count from the arena's start, since a label and a whole address overflow 64 bits."""
+    boxes = boxes.where(~placement.has_data[boxes.space])
     if not len(boxes):
         return Intervals.empty()
-    spans, origin = (boxes.shape - 1) * boxes.strides, addresses[boxes.space] + boxes.offset
+    spans = (boxes.shape - 1) * boxes.strides
+    origin = addresses[boxes.space] - addresses[~placement.has_data].min() + boxes.offset
     first = run_starts(boxes.item * len(addresses) + boxes.space)
     start = np.minimum.reduceat(origin + np.minimum(spans, 0).sum(axis=1), first)
     stop = np.maximum.reduceat(origin + np.maximum(spans, 0).sum(axis=1), first) + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class Sweep:
         level = np.repeat(np.arange(levels), [len(each.block) for each in by_level])
         block = np.concatenate([each.block for each in by_level])
         segment = front.segment[level, block]
-        order = np.lexsort((block, level, front.due[level, block] * (segment >= 0), segment))
+        sweep = np.where(segment < 0, -1, front.sweep[level, block])
+        order = np.lexsort((block, level, front.due[level, block] * (segment >= 0), segment, sweep))
         weight = np.concatenate([each.weight for each in by_level])[order]
         groups = [group for each in by_level for group in each.groups]
         self._groups = [groups[chunk] for chunk in order]
@@ -40,8 +42,12 @@ class Sweep:
             call = Call(kernel_address(tasks.run_tasks), self._table, cuts)
             return phases.add([Chunks([call], np.diff(starts_of(weight)[cuts]), cuts[:-1])] * (len(cuts) > 1))
 
-        left = int((segment < 0).sum())
-        self.segments = phase(np.append(left + run_starts(segment[order][left:]), len(order)))
+        left, *ends = np.searchsorted(sweep[order], np.arange(front.sweep.max() + 2))
+        self.segments = [
+            address
+            for start, end in pairwise([left, *ends])
+            for address in phase(np.append(start + run_starts(segment[order][start:end]), end))
+        ]
         starts = np.searchsorted(self._table[:left, tasks.LEVEL], np.arange(levels))
         self.wedges = [
             phase(start + phases.cuts(own, max(1, int(own.sum()))))

@@ -52,14 +52,14 @@ class Work:
         self.used: list[Intervals] = []
         self.written: list[Intervals] = []
         if isinstance(self._step, CopyStep):
-            blocks = schedule.placement.owners.merged(block_of.take)
-            self._backwards, self._block = schedule.placement.split(self._step.pairs.swapped(), blocks)
+            self._backwards, tile = schedule.placement.split(self._step.pairs.swapped(), schedule.placement.owners)
+            self._block = block_of[tile]
             sides = self._backwards, self._backwards.swapped()
-            self.used = [extents(replace(side, item=self._block), addresses) for side in sides]
+            self.used = [extents(replace(side, item=self._block), addresses, schedule.placement) for side in sides]
             self.written = self.used[:1]
         for group in self._step.groups if isinstance(self._step, ComputeStep) else ():
             for access in group.fields.values():
-                rows = extents(access.touched, addresses).select(access.region)
+                rows = extents(access.touched, addresses, schedule.placement).select(access.region)
                 self.used.append(rows.labelled(block_of[group.tile[access.vertex[rows.label]]]).union())
                 self.written += self.used[-1:] * access.writes
 

@@ -89,7 +89,8 @@ class RankExecutor(Executor):
     def exchanges(self, index: int) -> tuple[list[Instruction], list[Instruction], Intervals]:
         assert self._post is not None
         keys = Intervals.concatenate([side for messages in self._messages[index] for side in messages])
-        addresses = extents(self._schedule.placement.keys.boxes(keys), self._storage.address)
+        placement = self._schedule.placement
+        addresses = extents(placement.keys.boxes(keys), self._storage.address, placement)
         return self._post.instructions[2 * index], self._post.instructions[2 * index + 1], addresses
 
     def _instructions(self, index: int) -> list[Instruction]:

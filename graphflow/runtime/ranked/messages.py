@@ -22,11 +22,10 @@ class Messages(NamedTuple):
 def plan_messages(schedule: Schedule, share: Share) -> list[tuple[Messages, Messages]]:
     """Each rank works out what it needs of the others' bytes, and tells them."""
     ranks, placement = schedule.ranks, schedule.placement
-    # Every rank has the whole of an ordinary constant.
-    everywhere = np.array([variable.data is not None for variable in schedule.variables], bool)
 
     def foreign(keys: Intervals) -> Intervals:
-        keys = keys[~everywhere[placement.keys.variable(keys.start)]]
+        # Every rank has the whole of an ordinary constant.
+        keys = keys[~placement.has_data[placement.keys.variable(keys.start)]]
         pieces, owner = share.owners.split(keys.unlabelled().union())
         return pieces.labelled(owner)[owner != ranks.rank].union()
 

@@ -9,7 +9,6 @@ import numpy as np
 from graphflow.compiler.schedule import Access, ComputeStep, CopyStep, Group, Schedule, Step, Traffic
 from graphflow.regions.arrays import Array, Ints, Mask
 from graphflow.regions.boxes import Boxes
-from graphflow.regions.intervals import Intervals
 
 
 class Share:
@@ -59,7 +58,6 @@ def _some(group: Group, kept: Mask, traffic: Traffic, overwritten: dict[Access, 
         rows = kept[access.vertex]
         views, regions = _marked(access.view[rows], len(access.shape)), _marked(access.region[rows], access.regions)
         regions[: len(views)] = views
-        footprint = access.footprint[rows[access.footprint.label]]
         fields[name] = replace(
             access,
             shape=access.shape[views],
@@ -68,7 +66,6 @@ def _some(group: Group, kept: Mask, traffic: Traffic, overwritten: dict[Access, 
             view=_places(views)[access.view[rows]],
             region=_places(regions)[access.region[rows]],
             touched=_renumbered(access.touched, regions),
-            footprint=Intervals(_places(rows)[footprint.label], footprint.start, footprint.stop),
         )
         overwritten[fields[name]] = traffic.overwritten[access][views]
 
