@@ -122,8 +122,11 @@ def _copy_row(source: Any, origin: int, target: Any, to: int, size: int) -> None
 
 
 @gf.codelet(cycles=lambda out, target: _moving_cycles(out, 3, target), supervisor=True)
-def take(block: Input, first: int, indices: Input[np.uint32], hits: Scratch[np.uint32], out: Output) -> None:
-    """out[o, n, w] = the rows of block[o, r, w] that indices[n] name, or zeros if outside it. Uses hits[BATCH]."""
+def take(
+    block: Input, first: int, indices: Input[np.uint32], hits: Scratch[np.uint32], out: Output, column: int = 0
+) -> None:
+    """out[o, n, w] = the rows of block[o, r, column:][:w] that indices[n] name, or zeros if outside it. Uses
+    hits[BATCH]."""
     flat = out.reshape(-1)
     for j in range(flat.size):
         flat[j] = 0
@@ -135,7 +138,7 @@ def take(block: Input, first: int, indices: Input[np.uint32], hits: Scratch[np.u
             count += int((np.int64(indices[i]) >= first) & (np.int64(indices[i]) < first + block.shape[1]))
         for slab in range(out.shape[0]):
             for k in range(count):
-                origin = _row(block, slab, np.int64(indices[hits[k]]) - first)
+                origin = _row(block, slab, np.int64(indices[hits[k]]) - first) + column
                 _copy_row(block, origin, out, _row(out, slab, hits[k]), out.shape[2])
 
 
@@ -147,11 +150,12 @@ def take_sorted(
     order: Input[np.uint32],
     bounds: Input[np.uint32],
     out: InOut,
+    column: int = 0,
 ) -> None:
-    """out[o, n, w] gets the rows of block[o, r, w] that indices[n] name at the part of order[n] within bounds[2]."""
+    """As `take`, for the indices at the part of order[n] within bounds[2]. The rest of out stays."""
     for slab in range(out.shape[0]):
         for k in range(bounds[0], bounds[1]):
-            origin = _row(block, slab, np.int64(indices[order[k]]) - first)
+            origin = _row(block, slab, np.int64(indices[order[k]]) - first) + column
             _copy_row(block, origin, out, _row(out, slab, order[k]), out.shape[2])
 
 

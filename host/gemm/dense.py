@@ -13,6 +13,7 @@ from graphflow.codelets.dtypes import loaded
 from graphflow.host.arguments import check_op, checked, operand
 from graphflow.host.gemm.blocks import Blocks
 from graphflow.host.gemm.planning import MatmulPlan, search
+from graphflow.host.gemm.rowwise import rows_in_place
 from graphflow.host.gemm.shapes import Problem, product_dtype, shapes_of
 from graphflow.host.placement import spread
 
@@ -76,8 +77,13 @@ def matmul(
         checked("matmul's out", out, shapes.result, _own_or_sum_dtype(out, dtype))
     if not g * m * n:
         return graph.add_variable(dtype, shapes.result, name) if out is None else out
+    a, b = shapes.as_batches(a, b)
+    if plan is None and bias is None and (rows := rows_in_place(graph, a, b)):
+        c = graph.add_variable(dtype, shapes.result, name) if out is None else out
+        program.add(rows.multiply(graph, c.flatten(), name, mapped=out is not None))
+        return c
     c = blocks.add_c(dtype, name) if out is None else out.reshape(g, m, n)
-    a, b = blocks.arranged(program, *shapes.as_batches(a, b), name)
+    a, b = blocks.arranged(program, a, b, name)
 
     if len(blocks.k) == 1:
         program.add(blocks.multiply(a, b, [block[None] for block in blocks.blocks_of(c)], name, bias=bias))

@@ -13,7 +13,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import indexing
-from graphflow.host.cuts import Ints, between, cuts_every, even_cuts, spans, widest
+from graphflow.host.cuts import Ints, between, ceil_div, cuts_every, even_cuts, spans, widest
 from graphflow.host.moving.grids import Grid, even_grid, grid_of
 from graphflow.host.placement import buffer_bytes, spread, superstep
 
@@ -162,6 +162,12 @@ def _read_at_home(
         program.add(gf.Copy(result, out))
 
 
+def _strip(table: gf.Tensor, column: tuple[slice, slice, slice], rows: slice) -> dict[str, Any]:
+    """The fields that give a vertex these rows of a strip. As a footprint, the host reads it where it lies."""
+    outer, every, inner = column
+    return {"block": table[outer, rows].only((every, every, inner)), "first": rows.start, "column": inner.start}
+
+
 def _read_in_passing(
     graph: gf.Graph, program: gf.Sequence, table: gf.Tensor, indices: gf.Tensor, out: gf.Tensor, grid: Grid, name: str
 ) -> None:
@@ -170,7 +176,7 @@ def _read_in_passing(
     rows = cuts_every(table.shape[1], room // row_bytes)
     # More tiles than this would gain little, since each has to receive the strip however few indices it has.
     least = min(table.shape[1] * row_bytes, room) // (4 * (row_bytes + _INDEX_BYTES))
-    chunks = even_cuts(indices.size, min(count // grid.tiles.size, -(-indices.size // max(1, least))))
+    chunks = even_cuts(indices.size, min(count // grid.tiles.size, ceil_div(indices.size, max(1, least))))
     groups = len(chunks) - 1
     columns = [column for column, _ in grid.columns()]
     tiles = np.arange(groups * len(columns)).reshape(groups, -1).T * count // (groups * len(columns))
@@ -178,8 +184,8 @@ def _read_in_passing(
     if len(rows) == 2:
         step = graph.add_compute_set(name)
         for column, own in zip(columns, tiles, strict=True):
-            block, parts = gf.shared(table[column]), between(out[column], chunks, 1)
-            graph.add_vertices(step, indexing.take, own, block=block, first=0, indices=wanted, out=parts, **_HITS)
+            strip, parts = _strip(table, column, slice(0, None)), between(out[column], chunks, 1)
+            graph.add_vertices(step, indexing.take, own, indices=wanted, out=parts, **strip, **_HITS)
         program.add(gf.Execute(step))
         return
 
@@ -194,8 +200,7 @@ def _read_in_passing(
         codelet = indexing.take_sorted if number else indexing.take
         fields = {"order": between(order, chunks), "bounds": bounds[:, number : number + 2]} if number else _HITS
         for column, parts, own in zip(columns, found_parts, tiles, strict=True):
-            block = gf.shared(table[column][:, span])
-            graph.add_vertices(step, codelet, own, block=block, first=span.start, indices=wanted, out=parts, **fields)
+            graph.add_vertices(step, codelet, own, indices=wanted, out=parts, **_strip(table, column, span), **fields)
         program.add(gf.Execute(step))
     targets = gf.concat([out[column].flatten() for column in columns])
     program.add(gf.Copy(found, targets))

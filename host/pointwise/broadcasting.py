@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,8 @@ def add_elementwise(
         matrix = _Matrix(out.transpose(runs.axes), {k: t.transpose(runs.axes) for k, t in tensors.items()})
         rectangles = rectangles_of(runs, matrix.columns, matrix.band)
         if len(rectangles.tile) <= _MOST_RECTANGLES * len(np.unique(rectangles.tile)):
-            for tiles, fields in matrix.vertices(rectangles):
-                graph.add_vertices(step, codelet(matrix.accesses, 2), tiles, **fields, **common)
+            tiles, fields = matrix.vertices(rectangles)
+            graph.add_vertices(step, codelet(matrix.accesses, 2), tiles, **fields, **common)
             return
     tiles, (outs, *parts) = pieces(graph, out, *(tensor.broadcast_to(out.shape) for tensor in tensors.values()))
     fields = {f"x{k}": part for k, part in zip(tensors, parts, strict=True)}
@@ -80,19 +80,14 @@ class _Matrix:
                 self.accesses[k] = Access.WHOLE
                 self._whole[f"x{k}"] = tensor.broadcast_to(shape).reshape(-1, self.columns)
 
-    def vertices(self, rectangles: Rectangles) -> Iterator[tuple[NDArray[Any], dict[str, Sequence[gf.Tensor]]]]:
-        """Tiles and fields, in batches that each differ along one axis, which `slices` cuts at no cost a vertex."""
-        one_row = rectangles.bottom - rectangles.top == 1
-        batch = np.where(one_row, -1, rectangles.left * (self.columns + 1) + rectangles.right)
-        for key in np.unique(batch):
-            tile, top, bottom, left, right = (values[batch == key] for values in rectangles)
-            fields = {name: column.slices(top, bottom) for name, column in self._columns.items()}
-            for name, (rows, repeats) in self._rows.items():
-                first = top // repeats * self.columns
-                fields[name] = rows.slices(first + left, first + right)
-            for name, whole in self._whole.items():
-                if key < 0:
-                    fields[name] = whole.reshape(1, -1).slices(top * self.columns + left, top * self.columns + right, 1)
-                else:
-                    fields[name] = whole[:, left[0] : right[0]].slices(top, bottom)
-            yield tile, fields
+    def vertices(self, rectangles: Rectangles) -> tuple[NDArray[Any], dict[str, Sequence[gf.Tensor]]]:
+        """Tiles and fields, in the order of storage, which the host's prefetcher can follow."""
+        order = np.lexsort((rectangles.left, rectangles.top, rectangles.tile))
+        tile, top, bottom, left, right = (values[order] for values in rectangles)
+        fields = {name: column.slices(top, bottom) for name, column in self._columns.items()}
+        for name, (rows, repeats) in self._rows.items():
+            first = top // repeats * self.columns
+            fields[name] = rows.slices(first + left, first + right)
+        for name, whole in self._whole.items():
+            fields[name] = whole.slices([top, left], [bottom, right], (0, 1))
+        return tile, fields

@@ -38,6 +38,17 @@ def test_shapes_follow_numpy(shapes, allocate):
     np.testing.assert_array_equal(run(graph, program, c), x @ y, strict=True)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_matrix_mapped_by_rows_stays_where_it_is(transposed):
+    rng, graph, program = np.random.default_rng(3), gf.Graph(gf.Target.mk2(tiles_per_chip=7)), gf.Sequence()
+    x, y = numbers(rng, (59, 70)), numbers(rng, 70)
+    a, b = variable(graph, x), variable(graph, y)
+    graph.map_linearly(a)
+    c = host.matmul(graph, program, b, a.T, out=a[:, 3]) if transposed else host.matmul(graph, program, a, b)
+    np.testing.assert_array_equal(run(graph, program, c), x @ y, strict=True)
+    assert gf.estimate(graph, program).exchanged_bytes < 2 * 7 * y.nbytes
+
+
 sides = st.sampled_from([1, 5, 16, 37, 83])
 
 
