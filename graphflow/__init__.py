@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
     # A subpackage is bound here when it is first imported, and this one would hide the decorator of the same name.
     importlib.import_module("graphflow.codelet")
-    del globals()["codelet"]
+    globals().pop("codelet", None)
 
     def __getattr__(name: str) -> object:
         """Nothing is loaded until it is used, so that a command answers --help and heeds Ctrl-C at once."""
@@ -24,7 +24,8 @@ else:
             return importlib.import_module(f"graphflow.{name}")
         if name == "__all__" or not name.startswith("_"):
             public = importlib.import_module("graphflow.public")
-            globals().update({each: getattr(public, each) for each in ["__all__", *public.__all__]})
+            for each in ["__all__", *public.__all__]:
+                globals().setdefault(each, getattr(public, each))
         if name not in globals():
             raise AttributeError(f"module 'graphflow' has no attribute {name!r}")
         return globals()[name]

@@ -25,6 +25,7 @@ from graphflow.codelet.definition import Codelet
 _LIBRARIES = {"numpy", "numba", "llvmlite", "scipy", "ml_dtypes"}
 _OUR_INTRINSICS = {"graphflow.simd", "graphflow.codelet.pointers"}
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, np.dtype, types.Type)
+_first_of_name: dict[tuple[str, str], type] = {}
 
 
 def python_function(value: Any) -> FunctionType | None:
@@ -42,7 +43,8 @@ class Digest:
         #: Objects known only by identity. With any, the digest holds for this process alone, and while they live.
         self.opaque: list[Any] = []
         self.functions: dict[FunctionType, int] = {}
-        self.uses_dispatchers = False
+        self.uses_dispatchers = self.recursive = False
+        self._open: set[FunctionType] = set()
         self._hash = hashlib.sha256()
         self._add(values, frozenset())
         self.hex = self._hash.hexdigest()[:32]
@@ -97,10 +99,13 @@ class Digest:
     def _add_function(self, function: FunctionType) -> None:
         seen = function in self.functions
         self._say(self.functions.setdefault(function, len(self.functions)))
+        self.recursive |= function in self._open
         if not seen:
+            self._open.add(function)
             keywords = tuple(sorted((function.__kwdefaults__ or {}).items()))
             parts = (function.__code__, function.__defaults__, keywords, tuple(_captured(function).items()))
             self._add(parts, _names(function.__code__)[1])
+            self._open.remove(function)
 
 
 class Copier:
@@ -197,9 +202,12 @@ def _module_name(value: Any) -> str:
 
 
 def _is_importable(value: type) -> bool:
-    module = sys.modules.get(value.__module__)
-    spec = getattr(module, "__spec__", None)
-    return getattr(spec, "name", None) == value.__module__ and getattr(module, value.__qualname__, None) is value
+    """Whether its name leads to it, and has led to no other class in this process, as it may after a reload."""
+    module, name = sys.modules.get(value.__module__), value.__qualname__
+    named = getattr(getattr(module, "__spec__", None), "name", None) == value.__module__
+    if not named or getattr(module, name, None) is not value:
+        return False
+    return _first_of_name.setdefault((value.__module__, name), value) is value
 
 
 def _is_library(value: Any) -> bool:

@@ -66,7 +66,7 @@ def compile_native(
             if result is None:
                 with _no_collections():
                     result, origin = builder.compile(function, argument_types, entry, for_python), "compiled"
-                if not (digest.opaque or builder.foreign or result.library.has_dynamic_globals or result.lifted):
+                if not (digest.opaque or builder.foreign) and _is_self_contained(result):
                     write_cached(digest.hex, serialize.dumps(result._reduce()))
             address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
             native = Native(address, result.entry_point, _may_raise(result), (result, builder))
@@ -85,6 +85,13 @@ def _no_collections() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def _is_self_contained(result: CompileResult) -> bool:
+    """Whether it holds no address of this process. A recursive call with other types goes through one."""
+    variables = result.library._get_module_for_linking().global_variables
+    unresolved = any(variable.name.startswith(".numba.unresolved") for variable in variables)
+    return not (unresolved or result.library.has_dynamic_globals or result.lifted)
 
 
 def _may_raise(result: CompileResult) -> bool:
@@ -130,17 +137,18 @@ class _Builder:
         from graphflow.codelet.pipeline import CodeletCompiler, HelperCompiler
 
         cpu_target.typing_context.refresh()
+        inner = CodeletCompiler if self.digest.recursive else HelperCompiler
 
         def wrap(copy: FunctionType, original: Any) -> Any:
             if original is not function:
-                return self._jit(copy, HelperCompiler, locals=getattr(original, "locals", {}))
+                return self._jit(copy, inner, locals=getattr(original, "locals", {}))
             if entry is None:
                 return self._jit(copy, CodeletCompiler, for_python=for_python)
             # The entry passes every argument by position.
             code = copy.__code__
             copy.__code__ = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
             copy.__defaults__ = copy.__kwdefaults__ = None
-            return self._jit(copy, HelperCompiler)
+            return self._jit(copy, inner)
 
         dispatcher = Copier(wrap, self._substitute).copy(function)
         if entry is not None:

@@ -79,13 +79,10 @@ class _ForLinking(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         module = self._final_module
-        # Functions that call each other do so through addresses.
-        if any(variable.name.startswith(".numba.unresolved") for variable in module.global_variables):
-            super()._optimize_final_module()
-            return
         for function in module.functions:
             if not function.is_declaration and function.linkage == llvm.Linkage.external:
-                function.linkage = "linkonce_odr"
+                # numba names the function that boxes an exception's arguments after their sizes, and not their signs.
+                function.linkage = "internal" if function.name.startswith("__excinfo") else "linkonce_odr"
         self._shared_module = module.clone()
         # That leaves only the variables for numba to load.
         passes = llvm.create_new_module_pass_manager()
@@ -94,7 +91,7 @@ class _ForLinking(JITCodeLibrary):
 
 
 class HelperCompiler(CodeletCompiler):
-    """For a function that only other compiled code calls."""
+    """For a function that only other compiled code calls, and never through an address, as recursion may."""
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _ForLinking(self.state.targetctx.codegen(), function.__qualname__)

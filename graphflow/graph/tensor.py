@@ -172,7 +172,9 @@ class Tensor:
         """This tensor for an `Input`, with the promise that the codelet reads only these flat indices, or only the
         block that slices such as `np.s_[:, 2:4]` pick out."""
         items = indices if isinstance(indices, tuple) else (indices,)
-        if items and all(isinstance(item, slice) for item in items):
+        if any(isinstance(item, slice) for item in items):
+            if not all(isinstance(item, slice) for item in items):
+                raise GraphIndexError(f"only takes flat indices, or a slice for each axis, not {indices!r}.")
             return Footprint(
                 self, ints([]), ints([]), View.packed(self._view.base, self.shape, self.dtype).indexed(items)
             )

@@ -47,8 +47,8 @@ class Flows(NamedTuple):
 
 
 def flows_of(moved: Intervals, owners: Owners) -> Flows:
-    spans = owners.run_of(moved.stop - 1) - owners.run_of(moved.start) + 1
-    if spans.sum() <= _FEW_OWNERS * len(moved):
+    first, last = owners.runs_at_ends(moved)
+    if (last - first + 1).sum() <= _FEW_OWNERS * len(moved):
         pieces, owner = owners.split(moved)
         rows, pair = distinct_rows(pieces.label, owner)
         each = np.arange(len(rows))

@@ -69,7 +69,7 @@ class Owners:
 
     def split(self, keys: Intervals) -> tuple[Intervals, Ints]:
         """The intervals cut wherever the tile changes, and the tile of each piece."""
-        first, last = self._runs_at_ends(keys)
+        first, last = self.runs_at_ends(keys)
         row, rank = enumerate_counts(last - first + 1)
         run = first[row] + rank
         start, stop = np.maximum(keys.start[row], self.edges[run]), np.minimum(keys.stop[row], self.edges[run + 1])
@@ -102,7 +102,7 @@ class Owners:
 
     def words(self, keys: Intervals, word: int) -> Ints:
         """The words that carry each interval, when every tile's piece of it is padded to whole words."""
-        first, last = self._runs_at_ends(keys)
+        first, last = self.runs_at_ends(keys)
         head = ceil_div(np.minimum(self.edges[first + 1], keys.stop) - keys.start, word)
         if word not in self._words_before:
             self._words_before[word] = starts_of(ceil_div(np.diff(self.edges), word))
@@ -110,7 +110,7 @@ class Owners:
         rest = before[last] - before[first + 1] - (self.edges[last] - keys.stop) // word
         return head + np.where(last > first, rest, 0)
 
-    def _runs_at_ends(self, keys: Intervals) -> tuple[Ints, Ints]:
+    def runs_at_ends(self, keys: Intervals) -> tuple[Ints, Ints]:
         first = self.run_of(keys.start)
         last, long = first.copy(), np.flatnonzero(keys.stop > self.edges[first + 1])
         last[long] = self.run_of(keys.stop[long] - 1)

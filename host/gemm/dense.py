@@ -78,7 +78,7 @@ def matmul(
     if not g * m * n:
         return graph.add_variable(dtype, shapes.result, name) if out is None else out
     a, b = shapes.as_batches(a, b)
-    if plan is None and bias is None and (rows := rows_in_place(graph, a, b)):
+    if plan is None and bias is None and (rows := rows_in_place(graph, a, b, blocks.plan)):
         c = graph.add_variable(dtype, shapes.result, name) if out is None else out
         program.add(rows.multiply(graph, c.flatten(), name, mapped=out is not None))
         return c

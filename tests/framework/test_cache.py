@@ -1,5 +1,6 @@
 """Compiled code is reused, and never stale."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -84,17 +85,39 @@ def test_a_codelet_whose_module_cannot_be_imported_loads_from_the_cache(monkeypa
     assert "loaded fill" in caplog.text
 
 
-def test_an_importable_exception_class_is_cached_and_stays_itself(monkeypatch, caplog):
+def test_an_importable_exception_class_is_cached_and_stays_itself(monkeypatch, caplog, tmp_path):
+    (tmp_path / "faults.py").write_text("class Fault(Exception): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    faults = importlib.import_module("faults")
+
     @gf.codelet
     def fill(y: Output):
-        raise gf.ProfileError("from a codelet")
+        raise faults.Fault("from a codelet")
 
-    for _ in range(2):
-        monkeypatch.setattr(native, "_loaded", {})
+    for change in (dict.clear, dict.clear, lambda _: importlib.reload(faults)):
+        monkeypatch.setattr(native, "_loaded", dict(native._loaded))
+        change(native._loaded)
         with caplog.at_level("DEBUG", "graphflow"), pytest.raises(gf.CodeletError) as raised:
             value_of(fill)
-        assert type(raised.value.__cause__) is gf.ProfileError
+        assert type(raised.value.__cause__) is faults.Fault
     assert "loaded fill" in caplog.text
+
+
+def factorial(n):
+    if n < 2:
+        return 1
+    return n * factorial(n - 1)
+
+
+def test_recursion_that_changes_its_argument_type_runs_and_is_not_cached(monkeypatch, tmp_path):
+    @gf.codelet
+    def fill(y: Output):
+        y[0] = factorial(np.int32(5))
+
+    value_of(constant(0))
+    monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path))
+    assert value_of(fill) == 120
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
