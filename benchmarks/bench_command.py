@@ -8,9 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
-from harness import heading, row, shared_matrix, table
+from harness import heading, interleaved, row, shared_matrix, table
 
 REPEATS = 3
 
@@ -53,9 +54,13 @@ def start_up(path: object) -> None:
         with tempfile.TemporaryDirectory() as cache:
             cold.append(spmv(cache, path, "--rounds", 100)["wall"])
             warm.append(spmv(cache, path, "--rounds", 100)["wall"])
-    table("pkustk02, 100 rounds", "Whole command")
-    row("cold cache", f"{min(cold):.1f} s")
-    row("warm cache", f"{min(warm):.1f} s")
+    ask = partial(
+        subprocess.run, [sys.executable, "-m", "graphflow", "spmv", "--help"], check=True, capture_output=True
+    )
+    table("`graphflow spmv`", "Whole command")
+    row("pkustk02, 100 rounds, cold cache", f"{min(cold):.1f} s")
+    row("The same, warm cache", f"{min(warm):.1f} s")
+    row("`--help`", f"{interleaved({'help': ask}, REPEATS)['help']:.2f} s")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from graphflow.apps.files.generators import parse_generator
 
 #: After many more rounds, a vector of ones overflows, and mat-vec takes its slow path for NaN.
 SIDE, ROUNDS, TURNS = 160, 30, 5
+#: The bytes a second that a projection assumes for each rank.
+NETWORK = 10e9
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
@@ -69,7 +71,17 @@ def main() -> None:
 
     heading("One exchange between two ranks, with almost no work")
     rounds = 200_000
-    print(f"{1e6 * min(launched(2, 4, 2, 1, rounds)['run'] for _ in range(3)) / rounds:.1f} µs a round")
+    latency = min(launched(2, 4, 2, 1, rounds)["run"] for _ in range(3)) / rounds
+    print(f"{1e6 * latency:.1f} µs a round")
+
+    one_round = shared["run"] / ROUNDS
+    print(f"\n## Projected from a round of {1e3 * one_round:.1f} ms, and a network of {NETWORK / 1e9:.0f} GB/s\n")
+    table("Ranks", "Matrix", "Messages from a rank", "Bytes from a rank", "Exchange", "Share of a round")
+    for ranks, side in (64, 500), (1024, 1280):
+        size = 2 * shared["bytes"] * (side / SIDE) ** 2
+        seconds = latency + size / NETWORK
+        cost = f"{size / 1e6:.1f} MB", f"{1e3 * seconds:.1f} ms", f"{seconds / (seconds + one_round):.0%}"
+        row(f"{ranks:,}", f"`poisson3d:{side}`", 2, *cost)
 
 
 if __name__ == "__main__":
