@@ -81,7 +81,7 @@ class _ForLinking(JITCodeLibrary):
         module = self._final_module
         for function in module.functions:
             if not function.is_declaration and function.linkage == llvm.Linkage.external:
-                # numba names the function that boxes an exception's arguments after their sizes, and not their signs.
+                # numba 0.62 names the function that boxes an exception's arguments after their sizes, not their signs.
                 function.linkage = "internal" if function.name.startswith("__excinfo") else "linkonce_odr"
         self._shared_module = module.clone()
         # That leaves only the variables for numba to load.
