@@ -29,7 +29,7 @@ from graphflow.host.placement import map_between, superstep
 #: Every level visits every tile in use, so a tile gets at least this many fans to make its visit worth while.
 _FANS_A_TILE = 1024
 #: A fan takes the most memory when it is alone in its block. A word's is mostly its distances.
-_FAN_BYTES, _WORD_BYTES = 41, 4 * NODES + 40
+_FAN_BYTES, _WORD_BYTES = 45, 4 * NODES + 40
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,10 @@ def _blocks(
     starts = run_starts(shares.entry_pieces, tails // NODES)
     cuts, words = np.searchsorted(starts, shares.entry_cuts), tails[starts] // NODES
     fan_blocks = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(fans)))
+    tile = np.repeat(np.arange(len(cuts) - 1), np.diff(cuts))
+    tile, sources = np.divmod(np.unique(tile * frontier.size + words), frontier.size)
     constants = {
+        "source_words": (sources, np.uint32, np.searchsorted(tile, np.arange(len(cuts)))),
         "block_ends": (local_ends(shares.entry_pieces[starts], shares.piece_cuts), np.uint32, shares.piece_cuts),
         "block_words": (words, np.uint32, cuts),
         "block_sources": (np.bitwise_or.reduceat(_bits(tails), starts), np.uint64, cuts),

@@ -44,6 +44,7 @@ def start_search(
 def expand(
     frontier: Input[np.uint64],
     unseen: Input[np.uint64],
+    source_words: Input[np.uint32],
     block_ends: Input[np.uint32],
     block_words: Input[np.uint32],
     block_sources: Input[np.uint64],
@@ -57,12 +58,15 @@ def expand(
     """found[words] = those of unseen[words] that one of this tile's edges leads to from the frontier.
 
     A word's blocks end at its `block_ends`, and a block's fans at its `fan_ends`. A block leads from the
-    `block_sources` of frontier word `block_words` to its `block_targets`.
+    `block_sources` of frontier word `block_words` to its `block_targets`. `source_words` lists each such word once.
     """
-    first, cycles = np.uint32(0), 0
+    quiet = 0
+    while quiet < source_words.size and not frontier[source_words[quiet]]:
+        quiet += 1
+    first, cycles = np.uint32(0), int((WORD + WIDE_TEST) * quiet)
     for word in range(found.size):
         wanted, end = unseen[word], block_ends[word]
-        if wanted:
+        if wanted and quiet < source_words.size:
             cycles += int(_BLOCK * np.int64(end - first))
             for block in range(first, end):
                 active = frontier[block_words[block]] & block_sources[block]
