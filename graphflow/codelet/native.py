@@ -134,21 +134,21 @@ class _Builder:
         entry: Callable[[Any], FunctionType] | None,
         for_python: bool,
     ) -> CompileResult:
-        from graphflow.codelet.pipeline import CodeletCompiler, HelperCompiler
+        from graphflow.codelet.pipeline import BodyCompiler, CodeletCompiler, HelperCompiler
 
         cpu_target.typing_context.refresh()
-        inner = CodeletCompiler if self.digest.recursive else HelperCompiler
+        helper, body = (CodeletCompiler,) * 2 if self.digest.recursive else (HelperCompiler, BodyCompiler)
 
         def wrap(copy: FunctionType, original: Any) -> Any:
             if original is not function:
-                return self._jit(copy, inner, locals=getattr(original, "locals", {}))
+                return self._jit(copy, helper, locals=getattr(original, "locals", {}))
             if entry is None:
                 return self._jit(copy, CodeletCompiler, for_python=for_python)
             # The entry passes every argument by position.
             code = copy.__code__
             copy.__code__ = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
             copy.__defaults__ = copy.__kwdefaults__ = None
-            return self._jit(copy, inner)
+            return self._jit(copy, body)
 
         dispatcher = Copier(wrap, self._substitute).copy(function)
         if entry is not None:

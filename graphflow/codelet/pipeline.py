@@ -72,10 +72,7 @@ class CodeletCompiler(CompilerBase):
 
 
 class _ForLinking(JITCodeLibrary):
-    """numba would optimise a function and generate its code, and then do both again in each of its callers."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+    """numba would optimise a whole module and generate its code, and then do both again for each of its callers."""
 
     def _optimize_final_module(self) -> None:
         module = self._final_module
@@ -90,12 +87,26 @@ class _ForLinking(JITCodeLibrary):
         passes.run(module, llvm.create_pass_builder(self._codegen._tm, llvm.create_pipeline_tuning_options(0)))
 
 
+class _Unsimplified(_ForLinking):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
 class HelperCompiler(CodeletCompiler):
-    """For a function that only other compiled code calls, and never through an address, as recursion may."""
+    """For a function that only other compiled code calls, and never through an address, as recursion may. It is still
+    simplified by itself, without which kernels are a tenth slower."""
+
+    library = _ForLinking
 
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = _ForLinking(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
+
+
+class BodyCompiler(HelperCompiler):
+    """For a codelet's own function, which simplifies better inside its runner, where sizes are known to be in range."""
+
+    library = _Unsimplified
 
 
 def _fault(expression: ir.Expr, typemap: dict[str, Any]) -> str | None:
