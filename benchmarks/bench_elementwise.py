@@ -45,7 +45,7 @@ def scalar_multiply(path: str, tolerance: float, factor: np.floating) -> None:
     np.testing.assert_array_equal(got.view(np.uint16), out.view(np.uint16))
     seconds = interleaved({"graphflow": engine.run, "NumPy": numpy, "copy": threaded(np.copyto, out, x)})
     ours = seconds["graphflow"]
-    row(path, f"{1e3 * ours:.2f} ms", f"{seconds['NumPy'] / ours:.1f}x", f"{seconds['copy'] / ours:.2f}x")
+    row(path, f"{1e3 * ours:.2f} ms", f"{seconds['NumPy'] / ours:.1f}×", f"{seconds['copy'] / ours:.2f}×")
 
 
 def elementwise(title: str, op: Any, arrays: list[np.ndarray], in_numpy: Any, in_torch: Any) -> None:
@@ -61,7 +61,7 @@ def elementwise(title: str, op: Any, arrays: list[np.ndarray], in_numpy: Any, in
         np.testing.assert_allclose(got, out, rtol=1e-5, atol=1e-6)
     seconds = interleaved(contenders)
     ours = seconds["graphflow"]
-    ratios = (f"{seconds[peer] / ours:.2f}x" if peer in seconds else "not installed" for peer in ("NumPy", "PyTorch"))
+    ratios = (f"{seconds[peer] / ours:.2f}×" if peer in seconds else "not installed" for peer in ("NumPy", "PyTorch"))
     row(title, f"{1e3 * ours:.2f} ms", *ratios)
 
 
@@ -89,7 +89,7 @@ if __name__ == "__main__":
     scalar_multiply("Fast", 1e-3, np.float16(0.1))
     scalar_multiply("Slow", 0, np.float32(0.1))
 
-    heading("Elementwise ops on 4096 x 768 float32 values")
+    heading("Elementwise ops on 4096 × 768 float32 values")
     table("Op", "graphflow", "Speed against NumPy", "Against PyTorch")
     values, bias = RNG.standard_normal((4096, 768), np.float32), RNG.standard_normal(768, np.float32)
     elementwise("exp", host.exp, [values], np.exp, lambda torch: torch.exp)

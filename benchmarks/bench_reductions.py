@@ -51,7 +51,7 @@ def main() -> None:
     harness.table("float32", "graphflow, ms", "PyTorch, ms", "Speed ratio", "Wanted", "Modelled cycles")
     # PyTorch's `out=` forms of layer norm allocate and then copy, so the plain ones are its fastest.
     compare(
-        "Layer norm, 4096 x 768",
+        "Layer norm, 4096 × 768",
         host.layer_norm,
         lambda x, w, b: torch.native_layer_norm(x, (768,), w, b, 1e-5),
         (x, weight, bias),
@@ -66,7 +66,7 @@ def main() -> None:
             "" if rows else "1",
         )
     compare(
-        "Softmax, 1024 x 2000",
+        "Softmax, 1024 × 2000",
         lambda *args: [host.softmax(*args)],
         lambda x: [torch.ops.aten._softmax.out(x, 1, False, out=probabilities)],
         (logits,),
@@ -74,7 +74,7 @@ def main() -> None:
     )
     for axis in (0, 1):
         compare(
-            f"Sum over axis {axis}, 4096 x 768",
+            f"Sum over axis {axis}, 4096 × 768",
             lambda *args, axis=axis: [host.reduce(*args, "sum", axis)],
             lambda x, axis=axis: [torch.sum(x, axis, out=sums[axis])],
             (x,),
