@@ -65,7 +65,7 @@ def span(start: Input, length: int, size: int, op: np.uint8, offset: int, out: O
 
 def _sort_cycles(indices: Any, cuts: Any, bits: int, target: gf.Target) -> int:
     """A digit takes 5 instructions an index to count and 7 to place."""
-    digits = -(-bits // _DIGIT)
+    digits = share(bits, _DIGIT)
     return shared_loop(digits * (12 * indices.size + 4 * BINS) + TEST * (indices.size + cuts.size), target)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import graphflow as gf
 from graphflow import Input, Output, simd
-from graphflow.codelets.costs import WORD, shared_loop
+from graphflow.codelets.costs import WORD, share, shared_loop
 
 _SIDE = 8
 
@@ -12,7 +12,7 @@ _SIDE = 8
 def _transpose_cycles(x: Any, target: gf.Target) -> int:
     """A tile loads and stores each vector, and swaps its parts with a neighbour's once for each halving of it."""
     swaps = max(1, target.vector_bytes // x.itemsize).bit_length() - 1
-    return shared_loop(-(-x.nbytes // target.vector_bytes) * (2 + swaps) * WORD + 4 * x.shape[0] * x.shape[1], target)
+    return shared_loop(share(x.nbytes, target.vector_bytes) * (2 + swaps) * WORD + 4 * x.shape[0] * x.shape[1], target)
 
 
 def _transpose_fours(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:

@@ -70,9 +70,9 @@ class Ranks:
         """Rank r has the tiles from `cuts[r]` up to `cuts[r + 1]`: whole chips if it can, or else whole buses."""
         per_chip, bus = target.tiles_per_chip, target.tiles_per_bus
         if target.chips >= self.size:
-            return -(-np.arange(self.size + 1) * target.chips // self.size) * per_chip
+            return ceil_div(np.arange(self.size + 1) * target.chips, self.size) * per_chip
         buses = ceil_div(per_chip, bus)
-        chip, within = np.divmod(-(-np.arange(self.size + 1) * target.chips * buses // self.size), buses)
+        chip, within = np.divmod(ceil_div(np.arange(self.size + 1) * target.chips * buses, self.size), buses)
         return chip * per_chip + within * bus
 
     def tiles(self, target: Target) -> range:

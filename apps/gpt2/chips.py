@@ -14,7 +14,7 @@ def fewest_chips(target: gf.Target, sizes: Sequence[int], fullest: float) -> int
     """A first guess for parts of these bytes, which may fill that fraction of a chip."""
     room = max(1, target.usable_bytes) * target.tiles_per_chip
     chips = _packed(sizes, fullest * room)[-1].stop
-    if target.bytes_per_tile <= target.reserved_bytes or chips * target.tiles_per_chip > MOST_TILES:
+    if target.usable_bytes <= 0 or chips * target.tiles_per_chip > MOST_TILES:
         raise InputError(
             f"The model needs {sum(sizes):,} bytes, and code and stacks take {target.reserved_bytes:,} of each tile's "
             f"{target.bytes_per_tile:,}. No target has enough such tiles: raise --bytes-per-tile."

@@ -73,7 +73,7 @@ def find_liveness(
 def _effect(node: Node, children: list[_Effect]) -> _Effect:
     if isinstance(node, Branch):
         test, *cases = children
-        in_all = reduce(lambda a, b: a.minus(a.minus(b)), (case.written for case in cases))
+        in_all = reduce(Intervals.intersection, (case.written for case in cases))
         return test.then(_Effect(_union(*(case.exposed for case in cases)), in_all))
     if isinstance(node, While) or (isinstance(node, Loop) and not node.count):
         head, body = children

@@ -92,6 +92,10 @@ class Intervals:
         gap = first[row] + rank
         return _off_the_line(np.maximum(start[row], gap_start[gap]), np.minimum(stop[row], gap_stop[gap]), span)
 
+    def intersection(self, other: Intervals) -> Intervals:
+        """Both must be normal."""
+        return self.minus(self.minus(other))
+
     def touch(self, other: Intervals) -> Mask:
         """Which intervals share a point with `other`, which is normal and has one label. Labels are ignored."""
         if not len(self) or not len(other) or self.stop.max() <= other.start[0] or other.stop[-1] <= self.start.min():

@@ -31,6 +31,7 @@ def test_interval_sets(first, second):
     a, b = intervals(first), intervals(second)
     assert points(a.union()) == sorted(set(points(a)))
     assert points(a.union().minus(b.union())) == sorted(set(points(a)) - set(points(b)))
+    assert points(a.union().intersection(b.union())) == sorted(set(points(a)) & set(points(b)))
     others = {key for _, key in points(b)}
     assert a.touch(b.unlabelled().union()).tolist() == [bool(others & set(range(s, s + n))) for _, s, n in first]
     keys = [key for _, key in points(a)]

@@ -2,13 +2,12 @@
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.command import invoke
+from support.command import invoke, launch
 
 from graphflow.apps.cli import main
 
@@ -17,14 +16,9 @@ MPIEXEC = Path(sys.executable).with_name("mpiexec")
 COMMAND = ["-c", "from graphflow.apps.cli import main; main()"]
 
 
-def launch(ranks, *arguments, cwd=None):
-    if not MPIEXEC.exists():
-        pytest.skip("the mpich package is not installed")
+def on_ranks(ranks, *arguments, cwd=None):
     path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, "-P", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": path}
-    # The limit only turns a hang into a failure.
-    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd, timeout=400)
+    return launch(MPIEXEC, "-n", ranks, sys.executable, "-P", *arguments, cwd=cwd, PYTHONPATH=path)
 
 
 @pytest.mark.parametrize(
@@ -35,8 +29,8 @@ def launch(ranks, *arguments, cwd=None):
     ],
 )
 def test_ranks_give_what_one_process_does(ranks, names):
-    done = launch(ranks, HERE / "on_ranks.py", *names.split())
-    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr[-4000:]
+    done = on_ranks(ranks, HERE / "on_ranks.py", *names.split())
+    assert (done.code, done.out) == (0, "done\n"), done.err[-4000:]
 
 
 @pytest.mark.parametrize(
@@ -49,9 +43,9 @@ def test_ranks_give_what_one_process_does(ranks, names):
     ],
 )
 def test_one_rank_ends_them_all_with_one_message(name, message):
-    done = launch(2, "-m", "support.chain", name)
-    assert done.returncode != 0
-    assert (done.stdout + done.stderr).count(message) == 1, done.stderr
+    done = on_ranks(2, "-m", "support.chain", name)
+    assert done.code != 0
+    assert (done.out + done.err).count(message) == 1, done.err
 
 
 @pytest.mark.parametrize(
@@ -60,12 +54,12 @@ def test_one_rank_ends_them_all_with_one_message(name, message):
 )
 def test_commands_report_once_and_the_same(job, tmp_path, monkeypatch, capsys):
     arguments = [*job.split(), "--tiles", "4", "--json"]
-    shared = launch(2, *COMMAND, *arguments, "--mpi", "--profile", "p.json", cwd=tmp_path)
-    assert (shared.returncode, shared.stderr) == (0, "")
+    shared = on_ranks(2, *COMMAND, *arguments, "--mpi", "--profile", "p.json", cwd=tmp_path)
+    assert (shared.code, shared.err) == (0, "")
     assert (tmp_path / "p.json").exists()
     outputs = [np.load(path).tobytes() for path in tmp_path.glob("y.npy")]
     monkeypatch.chdir(tmp_path)
-    assert json.loads(shared.stdout)["model"] == invoke(main, arguments, monkeypatch, capsys).json["model"]
+    assert json.loads(shared.out)["model"] == invoke(main, arguments, monkeypatch, capsys).json["model"]
     assert outputs == [np.load(path).tobytes() for path in tmp_path.glob("y.npy")]
 
 
@@ -79,9 +73,9 @@ def test_commands_report_once_and_the_same(job, tmp_path, monkeypatch, capsys):
 )
 def test_a_failing_command_says_why_once(job, status, message, tmp_path):
     (tmp_path / "bad.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 1\n3 1 1\n")
-    done = launch(2, *COMMAND, *job.split(), "--mpi", cwd=tmp_path)
-    assert (done.returncode, done.stdout, done.stderr.count(message)) == (status, "", 1), done.stderr
-    assert "Traceback" not in done.stderr
+    done = on_ranks(2, *COMMAND, *job.split(), "--mpi", cwd=tmp_path)
+    assert (done.code, done.out, done.err.count(message)) == (status, "", 1), done.err
+    assert "Traceback" not in done.err
     assert [path.name for path in tmp_path.iterdir()] == ["bad.mtx"]
 
 

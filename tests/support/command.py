@@ -30,13 +30,12 @@ def invoke(main, arguments, monkeypatch, capsys):
     return Result(caught.value.code, *capsys.readouterr())
 
 
-def launch(program, *arguments):
+def launch(program, *arguments, cwd=None, **variables):
     """In a process of its own, with this environment's programs first on the path."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     if shutil.which(program, path=path) is None:
         pytest.skip(f"{program} is not installed")
+    command, environment = [program, *map(str, arguments)], os.environ | {"PATH": path} | variables
     # The limit only turns a hang into a failure.
-    done = subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, env=os.environ | {"PATH": path}, timeout=400
-    )
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd, timeout=400)
     return Result(done.returncode, done.stdout, done.stderr)

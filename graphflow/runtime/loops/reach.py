@@ -50,8 +50,7 @@ def grid_columns(used: Intervals, written: Intervals, blocks: int) -> Ints:
     one before. The intervals are as for `Reach.of`, and normal."""
     joined = np.zeros(blocks + 1, bool)
     for earlier, later in (used, written), (written, used):
-        shifted = earlier.labelled(earlier.label + 1)
-        joined[shifted.minus(shifted.minus(later)).label] = True
+        joined[earlier.labelled(earlier.label + 1).intersection(later).label] = True
     everyone = np.arange(blocks)
     return everyone - np.maximum.accumulate(everyone * ~joined[:-1])
 
