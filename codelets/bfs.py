@@ -25,7 +25,6 @@ def start_search(
     frontier: Output[np.uint64],
     unseen: Output[np.uint64],
     distances: Output[np.int32],
-    level: Output[np.int32],
 ) -> None:
     """Level 0, for frontier[words], unseen[words] and distances[words, NODES]."""
     for word in range(frontier.size):
@@ -36,10 +35,23 @@ def start_search(
     if 0 <= word < frontier.size:
         frontier[word] = _ONE << np.uint64(bit)
         unseen[word], distances[word, bit] = ~frontier[word], 0
+
+
+@tuned(cycles=2 * WORD)
+def reset_level(level: Output[np.int32]) -> None:
     level[0] = 0
 
 
-@tuned(cycles=lambda found, target: shared_loop(2 * WIDE_TEST * found.size, target), supervisor=True)
+@tuned(cycles=4 * WORD)
+def next_level(level: InOut[np.int32]) -> None:
+    level[0] += 1
+
+
+@tuned(
+    cycles=lambda found, target: shared_loop(2 * WIDE_TEST * found.size, target),
+    supervisor=True,
+    watches=("frontier", "unseen"),
+)
 def expand(
     frontier: Input[np.uint64],
     unseen: Input[np.uint64],
@@ -81,6 +93,7 @@ def expand(
 @tuned(
     cycles=lambda found, frontier, target: shared_loop(WIDE_TEST * (found.size + frontier.size), target),
     supervisor=True,
+    watches=("found", "unseen"),
 )
 def advance(
     found: Input[np.uint64],
@@ -88,12 +101,12 @@ def advance(
     frontier: Output[np.uint64],
     unseen: InOut[np.uint64],
     distances: InOut[np.int32],
-    level: InOut[np.int32],
+    level: Input[np.int32],
     status: Output[np.int32],
     workers: np.int32,
 ) -> int:
     """Merges what the tiles found for each word into the next frontier[words], and gives its nodes their distance."""
-    distance, first, changed = np.int32(level[0] + 1), np.uint32(0), 0
+    distance, first, changed = level[0], np.uint32(0), 0
     for word in range(frontier.size):
         new = _NONE
         for part in range(first, found_ends[word]):
@@ -105,5 +118,5 @@ def advance(
             for bit in range(NODES):
                 if new >> np.uint64(bit) & _ONE:
                     distances[word, bit] = distance
-    level[0], status[0] = distance, BUSY if changed else IDLE
+    status[0] = BUSY if changed else IDLE
     return share(changed * NODES * _NODE, workers)

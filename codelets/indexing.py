@@ -2,8 +2,11 @@
 
 A table is seen as (outer, rows, inner) and indexed along its rows. Each vertex has one block of it, which starts at row
 `first`. Every cost is for the worst case, in which all the indices fall in that block.
+
+Blocks are pitched, with `rows` and `width` for their sizes, so the host takes the strips of a table as whole rows.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,6 +51,11 @@ def moving_cycles(rows: Any, index: int, vector: int, target: gf.Target) -> int:
     """For rows[outer, n, inner]."""
     outer, count, inner = rows.shape
     return shared_loop(outer * count * row_work(inner, rows.dtype, index, vector, target), target)
+
+
+def on_strips(*moving: str, **stated: Any) -> Callable[[Callable[..., Any]], gf.Codelet]:
+    """The decorator for a codelet whose `moving` fields are strips of `width` columns."""
+    return tuned(**stated, supervisor=True, pitched=True, joins=("width", moving))
 
 
 @tuned(cycles=lambda indices, target: shared_loop((TEST + WORD) * indices.size, target), supervisor=True)
@@ -133,6 +141,14 @@ def copy_row(source: Any, origin: int, target: Any, to: int, size: int) -> None:
         simd.store(target, to + size - 1, simd.load(source, origin + size - 1, 1))
 
 
+def _clear_row(target: Any, to: int, size: int) -> None:
+    whole = size - size % LANES
+    for j in range(0, whole, LANES):
+        simd.store(target, to + j, simd.zeros(target, LANES))
+    for j in range(whole, size):
+        simd.store(target, to + j, simd.zeros(target, 1))
+
+
 def list_hits(indices: Any, start: int, first: int, rows: int, hits: Any) -> int:
     """Lists those of the `BATCH` indices from `start` that are in a block, and returns how many there are."""
     if start + BATCH <= indices.size and not simd.any(
@@ -147,27 +163,37 @@ def list_hits(indices: Any, start: int, first: int, rows: int, hits: Any) -> int
     return count
 
 
-@tuned(cycles=lambda out, target: moving_cycles(out, SCANNED, TAKEN, target), supervisor=True)
+@on_strips("block", "out", cycles=lambda out, target: moving_cycles(out, SCANNED, TAKEN, target))
 def take(
-    block: Input, first: int, indices: Input[np.uint32], hits: Scratch[np.uint32], out: Output, column: int = 0
+    block: Input,
+    first: int,
+    rows: int,
+    width: int,
+    indices: Input[np.uint32],
+    hits: Scratch[np.uint32],
+    out: Output,
+    column: int = 0,
 ) -> None:
     """out[o, n, w] = the rows of block[o, r, column:][:w] that indices[n] name, or zeros if outside it. Uses
     hits[BATCH]."""
-    flat = out.reshape(-1)
-    for j in range(flat.size):
-        flat[j] = 0
+    runs, length = (1, indices.size * width) if width == out.shape[2] else (indices.size, width)
+    for slab in range(out.shape[0]):
+        for run in range(runs):
+            _clear_row(out, row_start(out, slab, run), length)
     for start in range(0, indices.size, BATCH):
-        count = list_hits(indices, start, first, block.shape[1], hits)
+        count = list_hits(indices, start, first, rows, hits)
         for slab in range(out.shape[0]):
             for k in range(count):
                 origin = row_start(block, slab, np.int64(indices[hits[k]]) - first) + column
-                copy_row(block, origin, out, row_start(out, slab, hits[k]), out.shape[2])
+                copy_row(block, origin, out, row_start(out, slab, hits[k]), width)
 
 
 @tuned(cycles=lambda out, target: moving_cycles(out, SORTED, COPIED, target), supervisor=True)
 def take_sorted(
     block: Input,
     first: int,
+    rows: int,
+    width: int,
     indices: Input[np.uint32],
     order: Input[np.uint32],
     bounds: Input[np.uint32],
@@ -178,7 +204,7 @@ def take_sorted(
     for slab in range(out.shape[0]):
         for k in range(bounds[0], bounds[1]):
             origin = row_start(block, slab, np.int64(indices[order[k]]) - first) + column
-            copy_row(block, origin, out, row_start(out, slab, order[k]), out.shape[2])
+            copy_row(block, origin, out, row_start(out, slab, order[k]), width)
 
 
 def _shift_cycles(out: Any, target: gf.Target) -> int:
@@ -195,7 +221,11 @@ def shift(x: Input, start: Input[np.uint32], stride: int, out: Output) -> None:
         copy_row(x, origin, out, row_start(out, slab, 0), out.shape[1] * inner)
 
 
-@tuned(cycles=lambda x, target: shared_loop(COPIED * vectors(x.nbytes, target), target), supervisor=True)
+def _merge_cycles(x: Any, target: gf.Target) -> int:
+    return shared_loop(COPIED * vectors(x.nbytes, target), target)
+
+
+@tuned(cycles=_merge_cycles, supervisor=True)
 def merge(x: Input, out: Output) -> None:
     """out[1, m] = the bitwise or of x[r, m], of which all but one are zero for each element."""
     for j in range(out.size):
@@ -203,3 +233,21 @@ def merge(x: Input, out: Output) -> None:
     for part in range(1, x.shape[0]):
         for j in range(out.size):
             out[0, j] |= x[part, j]
+
+
+@on_strips("x", "out", cycles=_merge_cycles)
+def merge_strips(x: Input, rows: int, width: int, out: Output) -> None:
+    """The same, from x[r, o, n, w] to out[o, n, w]."""
+    whole, plane = width - width % LANES, x.shape[1] * x.shape[2] * x.shape[3]
+    for slab in range(out.shape[0]):
+        for row in range(rows):
+            origin, to = (slab * x.shape[2] + row) * x.shape[3], row_start(out, slab, row)
+            for j in range(0, whole, LANES):
+                lanes = simd.load(x, origin + j, LANES)
+                for part in range(1, len(x)):
+                    lanes |= simd.load(x, part * plane + origin + j, LANES)
+                simd.store(out, to + j, lanes)
+            for j in range(whole, width):
+                out[slab, row, j] = x[0, slab, row, j]
+                for part in range(1, len(x)):
+                    out[slab, row, j] |= x[part, slab, row, j]

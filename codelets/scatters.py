@@ -19,6 +19,7 @@ from graphflow.codelets.indexing import (
     copy_row,
     list_hits,
     moving_cycles,
+    on_strips,
     row_start,
     row_work,
     vectors,
@@ -37,13 +38,14 @@ def _adding(index: int) -> Callable[[Callable[..., Any]], gf.Codelet]:
         outer, count, inner = updates.shape
         return shared_loop(outer * count * adding_work(inner, updates.dtype, index, target), target)
 
-    return tuned(cycles=cycles, flops=lambda updates: updates.size * is_float(updates.dtype), supervisor=True)
+    return on_strips("block", "updates", cycles=cycles, flops=lambda updates: updates.size * is_float(updates.dtype))
 
 
-@tuned(cycles=lambda updates, target: moving_cycles(updates, SORTED, COPIED, target), supervisor=True)
+@on_strips("block", "updates", cycles=lambda updates, target: moving_cycles(updates, SORTED, COPIED, target))
 def put(
     block: InOut,
     first: int,
+    width: int,
     indices: Input[np.uint32],
     order: Input[np.uint32],
     bounds: Input[np.uint32],
@@ -53,12 +55,11 @@ def put(
     for slab in range(block.shape[0]):
         for k in range(bounds[0], bounds[1]):
             to = row_start(block, slab, np.int64(indices[order[k]]) - first)
-            copy_row(updates, row_start(updates, slab, order[k]), block, to, block.shape[2])
+            copy_row(updates, row_start(updates, slab, order[k]), block, to, width)
 
 
-def _add_run(block: Any, to: int, updates: Any, slab: int, order: Any, start: Any, stop: Any) -> None:
+def _add_run(block: Any, to: int, updates: Any, slab: int, order: Any, start: Any, stop: Any, size: int) -> None:
     """Adds several updates to one row in turn. The sums stay in registers, so 16-bit floats are rounded only once."""
-    size = block.shape[2]
     whole = size - size % LANES
     for j in range(0, whole, LANES):
         total = simd.load(block, to + j, LANES)
@@ -81,6 +82,7 @@ def _add_run(block: Any, to: int, updates: Any, slab: int, order: Any, start: An
 def add(
     block: InOut,
     first: int,
+    width: int,
     indices: Input[np.uint32],
     order: Input[np.uint32],
     bounds: Input[np.uint32],
@@ -95,30 +97,34 @@ def add(
         while stop < end and indices[order[stop]] == index:
             stop += 1
         for slab in range(block.shape[0]):
-            _add_run(block, row_start(block, slab, np.int64(index) - first), updates, slab, order, start, stop)
+            _add_run(block, row_start(block, slab, np.int64(index) - first), updates, slab, order, start, stop, width)
         start = stop
 
 
-@tuned(cycles=lambda updates, target: moving_cycles(updates, SCANNED, COPIED, target), supervisor=True)
-def put_unsorted(block: InOut, first: int, indices: Input[np.uint32], hits: Scratch[np.uint32], updates: Input) -> None:
+@on_strips("block", "updates", cycles=lambda updates, target: moving_cycles(updates, SCANNED, COPIED, target))
+def put_unsorted(
+    block: InOut, first: int, rows: int, width: int, indices: Input[np.uint32], hits: Scratch[np.uint32], updates: Input
+) -> None:
     """As `put`, for all of the indices that are in the block. Uses hits[BATCH]."""
     for start in range(0, indices.size, BATCH):
-        count = list_hits(indices, start, first, block.shape[1], hits)
+        count = list_hits(indices, start, first, rows, hits)
         for slab in range(block.shape[0]):
             for k in range(count):
                 to = row_start(block, slab, np.int64(indices[hits[k]]) - first)
-                copy_row(updates, row_start(updates, slab, hits[k]), block, to, block.shape[2])
+                copy_row(updates, row_start(updates, slab, hits[k]), block, to, width)
 
 
 @_adding(SCANNED)
-def add_unsorted(block: InOut, first: int, indices: Input[np.uint32], hits: Scratch[np.uint32], updates: Input) -> None:
+def add_unsorted(
+    block: InOut, first: int, rows: int, width: int, indices: Input[np.uint32], hits: Scratch[np.uint32], updates: Input
+) -> None:
     """As `put_unsorted`, but adds. Each sum is stored, so the block of 16-bit updates should be float32."""
     for start in range(0, indices.size, BATCH):
-        count = list_hits(indices, start, first, block.shape[1], hits)
+        count = list_hits(indices, start, first, rows, hits)
         for slab in range(block.shape[0]):
             for k in range(count):
                 to = row_start(block, slab, np.int64(indices[hits[k]]) - first)
-                _add_run(block, to, updates, slab, hits, k, k + 1)
+                _add_run(block, to, updates, slab, hits, k, k + 1, width)
 
 
 def _span_cycles(block: Any, updates: Any, target: gf.Target) -> int:
@@ -128,14 +134,18 @@ def _span_cycles(block: Any, updates: Any, target: gf.Target) -> int:
     )
 
 
-@tuned(cycles=_span_cycles, supervisor=True)
-def put_span(block: InOut, first: int, start: Input[np.uint32], updates: Input) -> None:
-    """Those of updates[o, n, w] that fall in block[o, r, w], if they go to the rows from start[1] on."""
+@on_strips("block", "updates", cycles=_span_cycles)
+def put_span(
+    block: InOut, first: int, rows: int, width: int, count: int, start: Input[np.uint32], updates: Input
+) -> None:
+    """Those of updates[o, count, w] that fall in block[o, r, w], if they go to the rows from start[1] on."""
     top: Any = np.int64(start[0]) - first
-    low, high = max(0, top), min(block.shape[1], top + updates.shape[1])
-    for slab in range(block.shape[0] if low < high else 0):
-        origin, to = row_start(updates, slab, low - top), row_start(block, slab, low)
-        copy_row(updates, origin, block, to, (high - low) * block.shape[2])
+    low, high = max(0, top), min(rows, top + count)
+    whole = width == block.shape[2] == updates.shape[2]
+    runs, length = (min(1, high - low), (high - low) * width) if whole else (high - low, width)
+    for slab in range(block.shape[0]):
+        for row in range(low, low + runs):
+            copy_row(updates, row_start(updates, slab, row - top), block, row_start(block, slab, row), length)
 
 
 @tuned(cycles=lambda out, target: shared_loop(WORD * vectors(out.nbytes, target), target), supervisor=True)

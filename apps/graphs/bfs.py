@@ -23,7 +23,7 @@ from graphflow.apps.graphs.distribution import (
 )
 from graphflow.apps.graphs.edges import Edges, edges_of
 from graphflow.apps.jobs.job import Job, Settings, run_job
-from graphflow.codelets.bfs import NODES, UNREACHED, advance, expand, start_search
+from graphflow.codelets.bfs import NODES, UNREACHED, advance, expand, next_level, reset_level, start_search
 from graphflow.host.ops.cuts import Ints, ceil_div
 from graphflow.host.ops.placement import map_between, step_cycles, superstep
 
@@ -90,7 +90,8 @@ def build_search(graph: gf.Graph, edges: Edges, source: int, reducer: Reducer = 
     shares = Shares(fan_words, words, count, _WORD_BYTES // _FAN_BYTES)
     tiles, workers = shares.tiles, graph.target.workers
 
-    start = row_per_tile(graph, np.int32, (1,), "source")[0]
+    start, depth = row_per_tile(graph, np.int32, (1,), "source")[0], graph.add_variable(np.int32, (), "level")
+    graph.set_tile_mapping(depth, counter := min(len(tiles), graph.target.num_tiles - 1))
     frontier, unseen = (graph.add_variable(np.uint64, words, name) for name in ("frontier", "unseen"))
     distances = graph.add_variable(np.int32, (words, NODES), "distances")
     found = graph.add_variable(np.uint64, len(shares.piece_rows), "found")
@@ -99,15 +100,12 @@ def build_search(graph: gf.Graph, edges: Edges, source: int, reducer: Reducer = 
         "frontier": map_between(graph, frontier, shares.row_cuts),
         "unseen": map_between(graph, unseen, shares.row_cuts),
         "distances": map_between(graph, distances, shares.row_cuts),
-        "level": row_per_tile(graph, np.int32, (len(tiles),), "level"),
     }
 
-    starting = superstep(
-        graph, "start_search", start_search, tiles, source=start, first_word=shares.row_cuts[:-1], **state
-    )
-    expanding = superstep(
-        graph,
-        "expand",
+    starting, expanding = map(graph.add_compute_set, ("start_search", "expand"))
+    graph.add_vertices(starting, start_search, tiles, source=start, first_word=shares.row_cuts[:-1], **state)
+    graph.add_vertices(
+        expanding,
         expand,
         tiles,
         unseen=unseen.slices(shares.first_rows, shares.row_cuts[1:]),
@@ -115,6 +113,8 @@ def build_search(graph: gf.Graph, edges: Edges, source: int, reducer: Reducer = 
         workers=workers,
         **_blocks(graph, shares, fan_tails, fans, frontier),
     )
+    graph.add_vertex(starting, reset_level, counter, level=depth)
+    graph.add_vertex(expanding, next_level, counter, level=depth)
     found_cuts = np.searchsorted(shares.piece_rows, shares.row_cuts)
     found_ends = local_ends(shares.piece_rows, shares.row_cuts)
     advancing = superstep(
@@ -124,11 +124,12 @@ def build_search(graph: gf.Graph, edges: Edges, source: int, reducer: Reducer = 
         tiles,
         found=found.split(found_cuts[1:-1]),
         found_ends=spread_constant(graph, found_ends, np.uint32, "found ends", shares.row_cuts),
+        level=depth,
         status=status.words,
         workers=workers,
         **state,
     )
-    main = gf.Sequence(starting, status.loop(expanding, advancing))
+    main = gf.Sequence(gf.Execute(starting), status.loop(gf.Execute(expanding), advancing))
     return Job({"main": main}, {start: source}, {"distances": distances.flatten()[:nodes]})
 
 

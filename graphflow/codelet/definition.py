@@ -45,6 +45,7 @@ class Codelet:
         analyse: bool = True,
         pitched: bool = False,
         joins: Joins | None = None,
+        watches: Sequence[str] = (),
     ) -> None:
         function = getattr(function, "py_func", function)
         if not isinstance(function, FunctionType):
@@ -74,6 +75,7 @@ class Codelet:
         #: The fields that may arrive as the leading corner of a wider array.
         self._pitched = frozenset(field.name for field in self._tensors if pitched and not field.jagged)
         self._joins = None if joins is None else self._checked_joins(joins)
+        self._watches = self._checked_watches(watches)
         #: Whether its cycles are to be counted from its code.
         self._counted = cycles is None and not self._returns_cycles
 
@@ -98,13 +100,21 @@ class Codelet:
 
     def _checked_joins(self, joins: Joins) -> Joins:
         what = f"joins= of codelet {self.name!r}"
-        if not self._pitched or any(field.jagged or field.kind is Kind.SCRATCH for field in self._fields):
-            raise CodeletError(f"{what} needs pitched=True, and no list or scratch field.")
+        if not self._pitched or any(field.jagged for field in self._fields):
+            raise CodeletError(f"{what} needs pitched=True, and no list field.")
         counts = [field.name for field in self._connected if field.kind is Kind.STATE and field.dtype == "int64"]
         match joins:
             case [width, [*moving]] if width in counts and all(n in (*counts, *self._pitched) for n in moving):
                 return width, tuple(moving)
         raise CodeletError(f"{what} must name an int state, and then list tensor fields and int state, not {joins!r}.")
+
+    def _checked_watches(self, watches: Sequence[str]) -> tuple[str, ...]:
+        names, what = [field.name for field in self._tensors], f"watches= of codelet {self.name!r}"
+        if not isinstance(watches, tuple | list) or not all(name in names for name in watches):
+            raise CodeletError(f"{what} must list some of its tensor fields ({', '.join(names)}), not {watches!r}.")
+        if watches and self._joins:
+            raise CodeletError(f"{what} cannot be used with joins=.")
+        return tuple(f.name for f in self._tensors if watches and (f.name in watches or f.kind is Kind.OUTPUT))
 
     def _formula(self, keyword: str, value: Stated) -> Formula | None:
         what = f"{keyword}= of codelet {self.name!r}"
@@ -136,6 +146,7 @@ def codelet(
     analyse: bool = True,
     pitched: bool = False,
     joins: Joins | None = None,
+    watches: Sequence[str] = (),
 ) -> Codelet: ...
 @overload
 def codelet(
@@ -146,6 +157,7 @@ def codelet(
     analyse: bool = True,
     pitched: bool = False,
     joins: Joins | None = None,
+    watches: Sequence[str] = (),
 ) -> Callable[[Callable[..., Any]], Codelet]: ...
 def codelet(
     function: Callable[..., Any] | None = None,
@@ -157,6 +169,7 @@ def codelet(
     analyse: bool = True,
     pitched: bool = False,
     joins: Joins | None = None,
+    watches: Sequence[str] = (),
 ) -> Any:
     """Marks a function that numba can compile as a codelet. Its annotations declare its fields.
 
@@ -173,13 +186,14 @@ def codelet(
     A `pitched` codelet can use a block of a larger array where it lies, as BLAS does with a leading dimension. Such a
     field arrives longer along every axis but the first, so the codelet takes its block's sizes as state.
     With `joins=(width, moving)` the host may run blocks that lie side by side in one call. The state `width` is a
-    block's columns, which may be none, and `moving` names the fields and flat indices that advance with the column.
+    block's columns, and `moving` names the fields and flat indices that advance with the column.
+
+    `watches` names fields, to which the outputs are added. It promises that a vertex which leaves those as it found
+    them has changed nothing else, and will do the same until they change. The host then skips it, and the model does not.
     """
     # Postponed annotations may name the locals of a function that makes codelets.
-    local_names = dict(sys._getframe(1).f_locals)
-    if function is None:
-        return lambda function: Codelet(function, cycles, supervisor, local_names, flops, analyse, pitched, joins)
-    return Codelet(function, cycles, supervisor, local_names, flops, analyse, pitched, joins)
+    options = cycles, supervisor, dict(sys._getframe(1).f_locals), flops, analyse, pitched, joins, watches
+    return (lambda function: Codelet(function, *options)) if function is None else Codelet(function, *options)
 
 
 def _may_return_a_value(function: FunctionType) -> bool:

@@ -104,6 +104,17 @@ def copy_bytes(typing_context: Any, destination: Any, source: Any, count: Any) -
 
 
 @intrinsic
+def lines_differ(typing_context: Any, one: Any, other: Any) -> Any:
+    """A bit for each of eight words, the size of a cache line, that differs between two addresses."""
+
+    def generate(_: Any, builder: Any, *addresses: Any) -> Any:
+        lines = (builder.load(builder.inttoptr(a, ir.VectorType(I64, 8).as_pointer()), align=WORD) for a in addresses)
+        return builder.zext(builder.bitcast(builder.icmp_unsigned("!=", *lines), I8), I64)
+
+    return _on_words(2, generate)
+
+
+@intrinsic
 def spin(typing_context: Any) -> Any:
     """Tells the processor that this thread is waiting."""
     return _on_words(0, lambda _, b: _call_c(b, "llvm.x86.sse2.pause", ir.VoidType()) if is_x86() else None)

@@ -37,7 +37,7 @@ from graphflow.runtime.loops.batches import Batches
 from graphflow.runtime.phases import Phases
 from graphflow.runtime.stepping import Stepper
 from graphflow.runtime.storage import Storage
-from graphflow.runtime.superstep import gathers_first, plan_superstep
+from graphflow.runtime.superstep import gathers_first, is_watched, plan_superstep
 from graphflow.runtime.tally import FixedCycles, Tally, adding_up
 
 
@@ -79,6 +79,7 @@ class Executor:
 
         steps = [self._instructions(step) for step in range(len(schedule.steps))]
         work = {n for n, step in enumerate(schedule.steps) if isinstance(step, ComputeStep | CopyStep)}
+        work -= {n for n, step in enumerate(schedule.steps) if any(map(is_watched, getattr(step, "groups", ())))}
         # Ranks may have to compare their tallies after any execution.
         work -= {*self._tallies} if schedule.ranks > 1 else set()
         batches = Batches(schedule, storage.address, self._phases, self, set() if stepper else work, self._tallies)

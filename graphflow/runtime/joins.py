@@ -11,13 +11,12 @@ from graphflow.compiler.schedule import Group
 from graphflow.regions.arrays import Ints
 
 
-def joined(group: Group, addresses: Mapping[str, Ints], shapes: Mapping[str, Ints], cuts: Ints) -> Group:
-    """In each chunk, the first of a row of such vertices gets the width of them all, and the others none.
+def joined(group: Group, addresses: Mapping[str, Ints], shapes: Mapping[str, Ints], cuts: Ints) -> tuple[Group, Ints]:
+    """In each chunk, the first of a row of such vertices gets the width of them all. Also gives those that are left.
 
     `addresses` are by vertex, and negative in the scratch. `shapes` are by view.
     """
-    if group.codelet._joins is None or group.returns_cycles or len(group) < 2:
-        return group
+    assert group.codelet._joins
     name, moving = group.codelet._joins
     width = group.state[name]
     follows = np.ones(len(group) - 1, bool)
@@ -25,10 +24,12 @@ def joined(group: Group, addresses: Mapping[str, Ints], shapes: Mapping[str, Int
     for field, values in group.state.items():
         if field != name:
             follows &= np.diff(values.view(f"i{values.itemsize}")) == width[:-1] * (field in moving)
+    for sizes in group.scratch.values():
+        follows &= ~np.diff(sizes, axis=0).any(axis=1)
     for field, access in group.fields.items():
         address, step = addresses[field], access.dtype.itemsize * (field in moving)
         follows &= (np.diff(address) == width[:-1] * step) & (address[1:] >= 0) & (address[:-1] >= 0)
         follows &= ~np.diff(shapes[field][access.view], axis=0).any(axis=1)
     first, widths = np.flatnonzero(np.append(True, ~follows)), np.zeros_like(width)
     widths[first] = np.add.reduceat(width, first)
-    return replace(group, state=group.state | {name: widths})
+    return replace(group, state=group.state | {name: widths}), first

@@ -16,25 +16,51 @@ import numpy as np
 from graphflow.compiler.layout import contiguous_views, pitched_views
 from graphflow.compiler.schedule import Access, ComputeStep, Group, Schedule
 from graphflow.compiler.vertex_table import vertex_table
+from graphflow.native.compilation import Native
 from graphflow.regions.arrays import Ints, Mask, round_up, run_starts, starts_of, totals
 from graphflow.regions.boxes import Boxes
 from graphflow.regions.buffers import CACHE_LINE
 from graphflow.runtime.copying import CopyTable, moved
 from graphflow.runtime.joins import joined
 from graphflow.runtime.phases import Call, Chunks, Phases
+from graphflow.runtime.switches import enabled
+from graphflow.runtime.watches import watched
 
 #: A chunk's share of the thread's scratch, unless one vertex needs more. It is meant to stay in the core's own cache.
 _SCRATCH_BYTES = 1 << 15
 #: About what calling a vertex costs, in bytes touched.
 _VERTEX_WEIGHT = 128
+#: A cut parts vertices that could be joined, so they get chunks this many times as large.
+_JOINED_CHUNKS = 4
 
 
 def plan_superstep(schedule: Schedule, index: int, variables: Ints, results: int, phases: Phases) -> list[int]:
     """`variables` and `results` are the addresses of the variables, and of the cycles that the vertices return."""
-    gathers, chunks = superstep_chunks(
-        schedule, index, variables, results, phases, lambda _, weight, total: phases.cuts(weight, total)
-    )
-    return phases.copies(gathers) + phases.add(chunks)
+
+    def cut(group: Group, weight: Ints, total: int) -> Ints:
+        return phases.cuts(weight, total * (_JOINED_CHUNKS if group.codelet._joins else 1))
+
+    gathers, chunks = superstep_chunks(schedule, index, variables, results, phases, cut)
+    waking: list[Chunks] = []
+    for n, part in enumerate(chunks):
+        # A result in the scratch would be scattered even if its vertex had not run.
+        if (
+            part.group
+            and is_watched(part.group)
+            and (call := part.calls[-1]).kernel == _runner(schedule, part.group, phases).address
+        ):
+            more, call = watched(schedule, part.group, call, variables, phases)
+            chunks[n], waking = part._replace(calls=[*part.calls[:-1], call]), [*waking, more]
+    return phases.add(waking) + phases.copies(gathers) + phases.add(chunks)
+
+
+def is_watched(group: Group) -> bool:
+    """A meter adds to its totals each time that it runs."""
+    return bool(group.codelet._watches) and not group.metered and "watches" in enabled()
+
+
+def _runner(schedule: Schedule, group: Group, phases: Phases) -> Native:
+    return phases.runner(group.codelet, group.signature, schedule.target.workers, group.metered)
 
 
 def gathers_first(schedule: Schedule, index: int, variables: Ints) -> bool:
@@ -54,7 +80,7 @@ def superstep_chunks(
     cut: Callable[[Group, Ints, int], Ints],
 ) -> tuple[list[CopyTable], list[Chunks]]:
     """The copies that fill the shared buffer, and the vertices. `cut` is given their weights and the step's total."""
-    step, workers = schedule.steps[index], schedule.target.workers
+    step = schedule.steps[index]
     assert isinstance(step, ComputeStep)
     fields = _fields(schedule, index, variables)
     address = phases.staging(sum(int(field.shared_bytes.sum()) for field in fields.values()))
@@ -76,10 +102,14 @@ def superstep_chunks(
         own = {name: fields[access] for name, access in group.fields.items()}
         cuts, addresses, scratch = _lay_out_scratch(group, own, cut(group, weight, total), phases)
         shapes = {name: field.shape for name, field in own.items()}
-        table = vertex_table(joined(group, addresses, shapes, cuts), addresses, results, phases.keep, shapes)
+        runner, called, rows = _runner(schedule, group, phases), group, slice(None)
+        # An error, like returned cycles, belongs to one vertex.
+        if group.codelet._joins and not (group.returns_cycles or runner.may_raise):
+            called, rows = joined(group, addresses, shapes, cuts)
+        table = vertex_table(called, addresses, results, phases.keep, shapes)[rows]
         calls = [
             *_private_copies(own, scratch, cuts, variables, gather=True),
-            Call(phases.runner(group.codelet, group.signature, workers, group.metered).address, table, cuts),
+            Call(runner.address, table, np.searchsorted(np.arange(len(group))[rows], cuts)),
             *_private_copies(own, scratch, cuts, variables, gather=False),
         ]
         place = np.add.reduceat(group.tile, cuts[:-1]) / np.diff(cuts)

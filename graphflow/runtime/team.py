@@ -61,7 +61,7 @@ def usable_cores() -> frozenset[int]:
 
 
 def worth_sharing(threads: int) -> int:
-    """A phase that takes one thread fewer nanoseconds than this is not shared, and is timed only now and then."""
+    """A phase that takes one thread fewer nanoseconds than this is not shared. Under an eighth, it is seldom timed."""
     return 1500 * threads.bit_length()
 
 
@@ -161,7 +161,7 @@ def run_phase(team: int, phase: int, share: bool) -> int:
     poke(phase, RUNS, runs)
     if share:
         return _share(team, phase, end - first)
-    timed = peek(phase, NANOSECONDS) >= peek(team, WORTH_SHARING) or runs % 16 == 0
+    timed = peek(phase, NANOSECONDS) * 8 >= peek(team, WORTH_SHARING) or runs % 16 == 0
     started = nanoseconds() if timed else 0
     for chunk in range(first, end):
         _run_chunk(team, _member(team, 0), chunk)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import logging
-import os
 from collections.abc import Callable, Mapping
 from itertools import cycle
 from typing import Protocol, cast
@@ -14,7 +13,6 @@ import numpy as np
 from graphflow.compiler.control import Loop, Run
 from graphflow.compiler.failures import first_error
 from graphflow.compiler.schedule import ComputeStep, Schedule
-from graphflow.errors import GraphError
 from graphflow.regions.arrays import Ints, ints, totals
 from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
@@ -25,10 +23,10 @@ from graphflow.runtime.loops.chains import local_stretches
 from graphflow.runtime.loops.sweep import Sweep
 from graphflow.runtime.loops.wavefront import Wavefront, back_to_back, plan_wavefront
 from graphflow.runtime.phases import Phases
+from graphflow.runtime.switches import enabled
 from graphflow.runtime.tally import Tally
 
 log = logging.getLogger("graphflow")
-OPTIMISATIONS = ("wavefronts", "swaps", "chains")
 #: With less data than these, a loop runs from the last-level cache as it is, and a sequence from the cores' own.
 LEAST_BYTES, LEAST_CHAINED_BYTES = 16 << 20, 2 << 20
 #: What a loop is planned for if only the run can tell its count.
@@ -47,13 +45,6 @@ class Steps(Protocol):
 
     def counters(self, index: int) -> list[tuple[int, int]]:
         """The words that a run of the step adds to, and how much."""
-
-
-def enabled() -> set[str]:
-    disabled = set(os.environ.get("GRAPHFLOW_DISABLE", "").lower().replace(",", " ").split())
-    if unknown := disabled - set(OPTIMISATIONS):
-        raise GraphError(f"GRAPHFLOW_DISABLE may list {', '.join(OPTIMISATIONS)}, not {min(unknown)!r}.")
-    return set(OPTIMISATIONS) - disabled
 
 
 class Batches:

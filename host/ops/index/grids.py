@@ -32,6 +32,24 @@ class Grid(NamedTuple):
             yield (outer, slice(None), inner), self.tiles[i, :, j]
 
     @property
+    def layout(self) -> Layout:
+        """The blocks in row-major order, so that those which the host can join follow one another."""
+        at = np.indices(self.tiles.shape).reshape(3, -1)
+        start, stop = (np.column_stack([cuts[i + end] for cuts, i in zip(self[:3], at, strict=True)]) for end in (0, 1))
+        return Layout([int(cuts[-1]) for cuts in self[:3]], start, stop, self.tiles.ravel())
+
+    @property
+    def sizes(self) -> dict[str, Ints]:
+        """The state that tells a pitched codelet the size of each block."""
+        _, rows, width = (self.layout.stop - self.layout.start).T
+        return {"rows": rows, "width": width}
+
+    def beside(self, rows: gf.Tensor) -> Sequence[gf.Tensor]:
+        """For each block, its strip of an (outer, n, inner) tensor."""
+        blocks = self.layout
+        return rows.slices(blocks.start.T[::2], blocks.stop.T[::2], (0, 2))
+
+    @property
     def width(self) -> int:
         """The most elements that a block has for one row."""
         return widest(self.outer) * widest(self.inner)

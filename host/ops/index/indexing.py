@@ -13,7 +13,7 @@ from graphflow.codelets import indexing
 from graphflow.host.ops.arguments import as_bits, atomic, check_op, checked, constant, operand
 from graphflow.host.ops.cuts import Ints, between, even_cuts
 from graphflow.host.ops.index.lookups import read_rows
-from graphflow.host.ops.index.tables import as_table, table_axis, table_like
+from graphflow.host.ops.index.tables import as_table, table_axis
 from graphflow.host.ops.index.updates import Write
 from graphflow.host.ops.placement import spread, superstep
 from graphflow.host.ops.reduce.runs import Runs
@@ -252,7 +252,7 @@ def _copy_table(
     if out is x:
         return x, updates
     if out is None:
-        out = table_like(graph, x, axis, name)
+        out = graph.clone(x, name=name)
     else:
         given, updates = updates, spread(graph, x.dtype, updates.shape, f"{name}/updates", temporary=True)
         program.add(gf.Copy(given, updates))

@@ -20,9 +20,9 @@ from graphflow.host.ops.index import passes
 from graphflow.host.ops.index.grids import Grid, even_grid, grid_of
 from graphflow.host.ops.index.passes import HITS, Candidate, packed_like, sort_chunks
 from graphflow.host.ops.index.shifts import through_shifts
-from graphflow.host.ops.placement import buffer_bytes, spread, step_cycles
+from graphflow.host.ops.placement import buffer_bytes, spread, step_cycles, superstep
 from graphflow.host.ops.reduce.runs import Runs
-from graphflow.host.ops.reduce.tree import Tree, tree_cycles
+from graphflow.host.ops.reduce.tree import Tree, fan_in_for, tree_cycles
 
 
 def read_rows(
@@ -102,28 +102,40 @@ def _read_at_home(
     """Each block answers `step` indices at a time, with zeros for rows that it lacks, and the answers are merged."""
     # A later pass must not read what an earlier one wrote.
     result = out if step == indices.size else spread(graph, out.dtype, out.shape, f"{name}/result", temporary=True)
-    depth, columns = len(grid.rows) - 1, list(grid.columns())
+    depth, blocks = len(grid.rows) - 1, grid.layout
+    part = np.searchsorted(grid.rows, blocks.start[:, 1])
+    fields = {"block": blocks.blocks_of(table), "first": blocks.start[:, 1], **grid.sizes, **HITS}
     for chunk in spans(cuts_every(indices.size, step)):
-        take, targets = graph.add_compute_set(name), [result[column][:, chunk] for column, _ in columns]
-        program.add(gf.Execute(take))
-        parts = [target[None] for target in targets]
-        if depth > 1:
-            answers, parts = packed_like(graph, targets, f"{name}/answers", depth)
-        fields = {"first": grid.rows[:-1], "indices": gf.shared(indices[chunk]), **HITS}
-        for (column, tiles), own in zip(columns, parts, strict=True):
-            if depth > 1:
-                graph.set_tile_mapping(own, tiles[:, None, None, None])
-            graph.add_vertices(
-                take, indexing.take, tiles, block=between(table[column], grid.rows, 1), out=own, **fields
+        target = result[:, chunk]
+        if depth == 1:
+            own = grid.beside(target)
+        else:
+            answers = graph.add_variable(out.dtype, (depth, *target.shape), f"{name}/answers", temporary=True)
+            own = answers.reshape(-1, *target.shape[1:]).slices(
+                *([part * len(target) + end[:, 0], end[:, 2]] for end in (blocks.start, blocks.stop)), (0, 2)
             )
+            graph.set_tile_mapping(own, blocks.tile)
+        program.add(
+            superstep(graph, name, indexing.take, blocks.tile, indices=gf.shared(indices[chunk]), out=own, **fields)
+        )
         if depth > 1:
-            merged = {"out": gf.concat([target.flatten() for target in targets])[None]}
-            tree = Tree(
-                graph, program, f"{name}/merge", indexing.merge, merged, {"out": ("x", out.dtype)}, frozenset(merged)
-            )
-            tree.combine({"out": answers})
+            _merge(graph, program, answers, target, grid, f"{name}/merge")
     if result is not out:
         program.add(gf.Copy(result, out))
+
+
+def _merge(graph: gf.Graph, program: gf.Sequence, answers: gf.Tensor, out: gf.Tensor, grid: Grid, name: str) -> None:
+    """If one level is enough, the tiles of each strip share out its answers by index."""
+    depth, count = len(answers), out.shape[1]
+    if depth > min(count, fan_in_for(out.size)):
+        merged = {"out": out.flatten()[None]}
+        tree = Tree(graph, program, name, indexing.merge, merged, {"out": ("x", out.dtype)}, frozenset(merged))
+        tree.combine({"out": answers.reshape(depth, -1)})
+        return
+    shares = grid._replace(rows=even_cuts(count, depth))
+    blocks = shares.layout
+    parts = {"x": answers.slices(blocks.start.T, blocks.stop.T, (1, 2, 3)), "out": blocks.blocks_of(out)}
+    program.add(superstep(graph, name, indexing.merge_strips, blocks.tile, **parts, **shares.sizes))
 
 
 def _in_passing(
@@ -163,7 +175,8 @@ def _in_passing(
 def _strip(table: gf.Tensor, column: tuple[slice, slice, slice], rows: slice) -> dict[str, Any]:
     """The fields that give a vertex these rows of a strip. As a footprint, the host reads it where it lies."""
     outer, every, inner = column
-    return {"block": table[outer, rows].only((every, every, inner)), "first": rows.start, "column": inner.start}
+    block, sizes = table[outer, rows], {"rows": rows.stop - rows.start, "width": inner.stop - inner.start}
+    return {"block": block.only((every, every, inner)), "first": rows.start, "column": inner.start, **sizes}
 
 
 def _read_in_passing(
@@ -189,7 +202,7 @@ def _read_in_passing(
     if len(rows) == 2:
         step = graph.add_compute_set(name)
         for column, own in zip(columns, tiles, strict=True):
-            strip, parts = _strip(table, column, slice(0, None)), between(out[column], chunks, 1)
+            strip, parts = _strip(table, column, slice(0, table.shape[1])), between(out[column], chunks, 1)
             graph.add_vertices(step, indexing.take, own, indices=wanted, out=parts, **strip, **HITS)
         program.add(gf.Execute(step))
         return

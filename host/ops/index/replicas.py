@@ -108,7 +108,7 @@ def _build(
 
     codelet = scatters.add_unsorted if adds else scatters.put_stamped
     fields: dict[str, Any] = {"block": own, "first": cuts[block], **passes.HITS} | (
-        {} if adds else {"stamp": group + 1}
+        {"rows": np.diff(cuts)[block], "width": inner} if adds else {"stamp": group + 1}
     )
     for number in range(rounds):
         start, stop = (shares[group] + np.diff(shares)[group] * k // rounds for k in (number, number + 1))

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.host.ops.arguments import atomic
-from graphflow.host.ops.cuts import Ints, between, ceil_div, even_cuts
-from graphflow.host.ops.index.grids import Grid, grid_of
+from graphflow.host.ops.cuts import Ints, ceil_div, even_cuts
+from graphflow.host.ops.index.grids import Grid
 from graphflow.host.ops.index.lookups import home_cycles
 from graphflow.host.ops.placement import buffer_bytes
 
@@ -31,11 +31,12 @@ _USUAL_LOOKUP = 256
 
 @atomic
 def add_table(graph: gf.Graph, dtype: DTypeLike, shape: Sequence[int], axis: int = 0, name: str = "table") -> gf.Tensor:
-    """A variable laid out to be indexed along `axis`: each tile has a narrow strip of many rows, stored together."""
+    """A variable laid out to be indexed along `axis`: each tile has a narrow strip of many rows."""
     if not isinstance(graph, gf.Graph):
         raise gf.GraphError(f"add_table starts with the graph, not a {type(graph).__name__}.")
     flat = graph.add_variable(dtype, shape, name)
-    outer, rows, inner = as_table(flat, table_axis("add_table", flat, axis)).shape
+    table = as_table(flat, table_axis("add_table", flat, axis))
+    outer, rows, inner = table.shape
     if not flat.size:
         return flat
     count = max(1, min(graph.target.num_tiles, flat.size // _LEAST))
@@ -51,25 +52,25 @@ def add_table(graph: gf.Graph, dtype: DTypeLike, shape: Sequence[int], axis: int
     # The widest comes first.
     order = np.arange(max(narrowest, np.flatnonzero(fits).max(initial=0)), narrowest - 1, -1)
     choice = order[_choose_strips(graph, flat.dtype, (outer, rows, inner), count, widths[order], depths[order])]
-    stored = flat.reshape(-1, rows, widths[choice])
-    strips, cuts = len(stored), even_cuts(rows, int(depths[choice]))
-    starts = (np.arange(strips)[:, None] * rows + cuts[:-1]).ravel()
-    tiles = np.arange(len(starts)) * min(count, len(starts)) // len(starts)
-    graph.set_tile_mapping(stored.reshape(strips * rows, -1).split(starts[1:]), tiles)
-    return _in_strips(flat, outer, rows, int(widths[choice]))
+    _strips((outer, rows, inner), count, int(widths[choice]), int(depths[choice])).layout.apply(graph, table)
+    return flat
+
+
+def _strips(shape: tuple[int, int, int], count: int, width: int, depth: int) -> Grid:
+    """On at most `count` tiles, with the blocks of one strip on neighbours."""
+    outer, rows, inner = shape
+    blocks = outer * (inner // width) * depth
+    tiles = (np.arange(blocks) * min(count, blocks) // blocks).reshape(outer, -1, depth).transpose(0, 2, 1)
+    return Grid(np.arange(outer + 1), even_cuts(rows, depth), even_cuts(inner, inner // width), tiles)
 
 
 def _choose_strips(
     graph: gf.Graph, dtype: np.dtype, shape: tuple[int, int, int], count: int, widths: Ints, depths: Ints
 ) -> int:
     """Narrower strips answer sooner, but must not leave a few tiles with much more of the table."""
-    (outer, rows, inner), cycles = shape, []
-    for width, depth in zip(widths.tolist(), depths.tolist(), strict=True):
-        blocks = outer * (inner // width) * depth
-        tiles = (np.arange(blocks) * min(count, blocks) // blocks).reshape(outer, -1, depth).transpose(0, 2, 1)
-        grid = Grid(np.arange(outer + 1), even_cuts(rows, depth), even_cuts(inner, inner // width), tiles)
-        cycles.append(home_cycles(graph.target, grid, dtype, _USUAL_LOOKUP))
-    held = widths * ceil_div(rows, depths) * dtype.itemsize
+    grids = (_strips(shape, count, *each) for each in zip(widths.tolist(), depths.tolist(), strict=True))
+    cycles = [home_cycles(graph.target, grid, dtype, _USUAL_LOOKUP) for grid in grids]
+    held = widths * ceil_div(shape[1], depths) * dtype.itemsize
     usable = held <= max(1.25 * held[0], buffer_bytes(graph) / 8)
     choice = gf.model.choose(cycles, np.arange(len(cycles)), graph.host_slack, usable)
     graph.record_slack("add_table", choice.cycles, choice.best)
@@ -88,20 +89,3 @@ def table_axis(op: str, x: object, axis: Any) -> int:
 
 def as_table(x: gf.Tensor, axis: int) -> gf.Tensor:
     return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-
-
-def _in_strips(variable: gf.Tensor, outer: int, rows: int, width: int) -> gf.Tensor:
-    """A view in the variable's own shape, of which each strip of `width` columns is stored together."""
-    return variable.reshape(outer, -1, rows, width).transpose(0, 2, 1, 3).reshape(variable.shape)
-
-
-def table_like(graph: gf.Graph, x: gf.Tensor, axis: int, name: str) -> gf.Tensor:
-    """As `graph.clone`, which would list every row of every strip of a table from `add_table`."""
-    table = as_table(x, axis)
-    grid = grid_of(graph, table) if x.size else None
-    if grid is None or len(grid.inner) == 2 or np.ptp(np.diff(grid.inner)):
-        return graph.clone(x, name=name)
-    new = _in_strips(graph.add_variable(x.dtype, x.shape, name), len(table), x.shape[axis], int(grid.inner[1]))
-    for column, tiles in grid.columns():
-        graph.set_tile_mapping(between(as_table(new, axis)[column], grid.rows, 1), tiles)
-    return new

@@ -15,12 +15,12 @@ import numpy as np
 import graphflow as gf
 from graphflow.codelets import indexing, scatters
 from graphflow.codelets.dtypes import is_float, is_half
-from graphflow.host.ops.cuts import Ints, between, ceil_div, cuts_every, even_cuts, spans, widest
+from graphflow.host.ops.cuts import Ints, ceil_div, cuts_every, even_cuts, spans, widest
 from graphflow.host.ops.index import passes
 from graphflow.host.ops.index.grids import Grid, grid_of
 from graphflow.host.ops.index.passes import Candidate
 from graphflow.host.ops.index.replicas import through_replicas
-from graphflow.host.ops.placement import buffer_bytes, step_cycles
+from graphflow.host.ops.placement import buffer_bytes, spread, step_cycles, superstep
 
 #: By default floats are added in the order given, unless that takes over this many times the cycles.
 ORDER_IS_WORTH = 8
@@ -74,10 +74,17 @@ class Write:
     def from_row(self, start: gf.Tensor) -> None:
         """For the consecutive indices from start[1]."""
         chunks = cuts_every(self._updates.shape[1], self._most)
-        first = self._grid.rows[:-1]
-        self._send(
-            scatters.put_span, chunks, lambda _, chunk: {"start": gf.shared(start), "first": first - chunk.start}
-        )
+
+        def fields(_: int, chunk: slice) -> dict[str, Any]:
+            place = {"first": self._first - chunk.start, "count": chunk.stop - chunk.start}
+            return {"start": gf.shared(start), **place, **self._grid.sizes}
+
+        self._send(scatters.put_span, chunks, fields)
+
+    @property
+    def _first(self) -> Ints:
+        """Each block's first row."""
+        return self._grid.layout.start[:, 1]
 
     def _in_strips(self) -> Iterator[Write]:
         """Neighbours that hold whole rows can trade them for strips, and so each need only a strip of the updates."""
@@ -125,7 +132,7 @@ class Write:
 
     def _unsorted(self, indices: gf.Tensor, adds: bool) -> None:
         def fields(_: int, chunk: slice) -> dict[str, Any]:
-            return {"indices": gf.shared(indices[chunk]), "first": self._grid.rows[:-1], **passes.HITS}
+            return {"indices": gf.shared(indices[chunk]), "first": self._first, **self._grid.sizes, **passes.HITS}
 
         self._send(
             scatters.add_unsorted if adds else scatters.put_unsorted, cuts_every(indices.size, self._most), fields
@@ -136,29 +143,25 @@ class Write:
         order, bounds = passes.sort_chunks(self._graph, self._program, indices, chunks, cuts, self._name)
 
         def fields(number: int, chunk: slice) -> dict[str, Any]:
-            own = bounds[number].slices(np.arange(len(cuts) - 1), np.arange(len(cuts) - 1) + 2)
+            part = np.searchsorted(cuts, self._first)
             return {
                 "indices": gf.shared(indices[chunk]),
                 "order": gf.shared(order[chunk]),
-                "bounds": own,
-                "first": cuts[:-1],
+                "bounds": bounds[number].slices(part, part + 2),
+                "first": self._first,
+                "width": self._grid.sizes["width"],
             }
 
         self._send(scatters.add if adds else scatters.put, chunks, fields)
 
     def _send(self, codelet: gf.Codelet, chunks: Ints, fields: Callable[[int, slice], dict[str, Any]]) -> None:
         """Sends each chunk of the updates to the table's tiles, where `codelet` applies those that belong there."""
-        graph, grid, columns = self._graph, self._grid, list(self._grid.columns())
-        strips = [self._updates[column] for column, _ in columns]
-        # Several tiles take each strip, so it is put together once. That also keeps it from an earlier pass's writes.
-        if (len(columns) > 1 and len(grid.rows) > 2) or (self._may_overlap and len(chunks) > 2):
-            packed, copies = passes.packed_like(graph, strips, f"{self._name}/updates")
-            graph.map_linearly(packed)
-            self._program.add(gf.Copy(gf.concat([strip.flatten() for strip in strips]), packed))
-            strips = copies
+        graph, grid, updates = self._graph, self._grid, self._updates
+        if self._may_overlap and len(chunks) > 2:
+            # An earlier pass could change them.
+            updates = spread(graph, updates.dtype, updates.shape, f"{self._name}/updates", temporary=True)
+            self._program.add(gf.Copy(self._updates, updates))
+        blocks = grid.layout
         for number, chunk in enumerate(spans(chunks)):
-            step, shared = graph.add_compute_set(self._name), fields(number, chunk)
-            for (column, tiles), strip in zip(columns, strips, strict=True):
-                blocks = between(self._table[column], grid.rows, 1)
-                graph.add_vertices(step, codelet, tiles, block=blocks, updates=gf.shared(strip[:, chunk]), **shared)
-            self._program.add(gf.Execute(step))
+            parts = {"block": blocks.blocks_of(self._table), "updates": grid.beside(updates[:, chunk])}
+            self._program.add(superstep(graph, self._name, codelet, blocks.tile, **parts, **fields(number, chunk)))
