@@ -25,10 +25,13 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - PyTorch: [pytorch.md, torch-ops.md]
-  - Programming: [programming-model.md, codelets.md, counting.md, debugging.md, array-programs.md, changes-in-place.md, loops-and-branches.md, state.md, ops-in-jit.md, layouts.md, tensor-ir.md, mlir.md, mpi.md, poplar.md, examples.md]
-  - Profiling: [profiling.md, wave-tutorial.md, tuning.md, cost-model.md, profile-format.md]
-  - Machines: [machines.md, machines-compared.md, sweeps.md]
-  - Ops: [ops.md, matmul.md, convolutions.md, transformer-ops.md]
-  - Applications: [commands.md, sparse.md, solvers.md, graph-algorithms.md, models.md, gpt2.md, gpt2-profile.md, files.md]
-  - Reference: [api.md, performance.md, architecture.md]
+  - First ten minutes: [start-pytorch.md, start-numpy.md, start-codelets.md]
+  - Run a model: [pytorch.md, models.md, gpt2.md]
+  - Run NumPy code: [array-programs.md, wave-tutorial.md, loops-and-branches.md, changes-in-place.md, state.md, ops-in-jit.md]
+  - Write codelets: [codelets.md, debugging.md, examples.md, poplar.md]
+  - Find what is slow: [profiling.md, tuning.md, counting.md, layouts.md, gpt2-profile.md]
+  - Try other machines: [machines.md, sweeps.md, machines-compared.md]
+  - Run other jobs: [sparse.md, solvers.md, graph-algorithms.md, mlir.md, mpi.md]
+  - Reference: [programming-model.md, commands.md, cost-model.md, files.md, profile-format.md, api.md]
+  - Reference of ops: [ops.md, matmul.md, convolutions.md, transformer-ops.md, torch-ops.md]
+  - Inside: [performance.md, architecture.md, tensor-ir.md]

@@ -3,6 +3,8 @@
 A page's Python blocks share a namespace, and its commands a folder. What cannot run inside a test is checked as far as
 it can be: `make` by a dry run, `pip install` against the extras, and the Slurm script by the parsers of bash and click.
 Tiny models stand in for those of the hub.
+
+A text block right after a Python block must show lines that the page prints, in their order.
 """
 
 import re
@@ -10,6 +12,7 @@ import runpy
 import shlex
 import tomllib
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,6 +84,18 @@ def run_python(page):
     return runpy.run_path(str(script), run_name="__main__")
 
 
+def shown_output(page):
+    """The lines that a page says its Python prints, each with its line number. `...` stands for lines left out."""
+    for code, output in pairwise(blocks(page)):
+        if (code.language, output.language) == ("python", "text") and output.start == code.start + len(code.lines) + 3:
+            yield from ((n, line) for n, line in enumerate(output.lines, output.start + 1) if line.strip() != "...")
+
+
+def comparable(line):
+    """Without its spacing and source line numbers, which any edit to the page's prose would move."""
+    return re.sub(r"\.py:\d+", ".py", line).split()
+
+
 def parse(command, words):
     while isinstance(command, click.Group):
         command, words = command.commands[words[0]], words[1:]
@@ -126,8 +141,12 @@ def test_every_block_is_run_or_is_output():
 
 
 @pytest.mark.parametrize("page", pages_with("python"), ids=lambda page: page.name)
-def test_the_python_runs(page):
+def test_the_python_runs_and_prints_what_is_shown(page, capsys):
     assert any(not name.startswith("__") for name in run_python(page))
+    out = capsys.readouterr().out
+    printed = map(comparable, out.splitlines())  # an iterator, so the lines must come in order
+    for number, line in shown_output(page):
+        assert comparable(line) in printed, f"{page.name}:{number} shows {line!r}, but the page prints:\n{out}"
 
 
 @pytest.mark.parametrize("page", pages_with("console", "bash"), ids=lambda page: page.name)

@@ -12,8 +12,8 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).resolve().parents[1]
 PUBLIC = [
-    "graphflow" + name
-    for name in ("", ".simd", ".random", ".host", ".apps", ".apps.files", ".apps.gpt2", ".apps.mlir", ".apps.model")
+    *("graphflow" + name for name in ("", ".simd", ".random", ".model", ".host")),
+    *("graphflow.apps" + name for name in ("", ".files", ".gpt2", ".mlir", ".model")),
 ]
 
 
