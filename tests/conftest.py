@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
 settings.load_profile("quick")
+# The tests keep every core busy already.
+os.environ.setdefault("GRAPHFLOW_DISABLE", "forks")
 
 
 @pytest.fixture

@@ -113,6 +113,9 @@ def start_job(
 ) -> tuple[Job, gf.Engine]:
     """Builds and compiles a job, and writes its inputs. With `add_chips`, a target that is too small grows."""
     target, first = settings.target, None
+    if not settings.estimate and settings.ranks.size == 1 and settings.threads != 1:
+        with stage.quietly("compile"):
+            gf.Engine.prepare()
     for attempt in itertools.count():
         with stage("build"):
             graph = gf.Graph(target, settings.host_slack)

@@ -189,7 +189,7 @@ def codelet(
     block's columns, and `moving` names the fields and flat indices that advance with the column.
 
     `watches` names fields, to which the outputs are added. It promises that a vertex which leaves those as it found
-    them has changed nothing else, and will do the same until they change. The host then skips it, and the model does not.
+    them has changed nothing else, and will do the same until they change. The host then skips it.
     """
     # Postponed annotations may name the locals of a function that makes codelets.
     options = cycles, supervisor, dict(sys._getframe(1).f_locals), flops, analyse, pitched, joins, watches

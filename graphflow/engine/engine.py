@@ -96,6 +96,13 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @staticmethod
+    def prepare() -> None:
+        """Unless it is cached, starts compiling the engine's own code on another core, while you build a graph."""
+        from graphflow.engine.startup import prepare
+
+        prepare()
+
     @property
     def threads(self) -> int:
         """How many host threads a run may use."""

@@ -11,10 +11,11 @@ from graphflow.compiler.failures import bounds_error
 from graphflow.compiler.schedule import ComputeStep
 from graphflow.engine.estimates import Costing
 from graphflow.graph.contents import Contents
+from graphflow.native.forks import compile_ahead
 from graphflow.regions.arrays import ints
 from graphflow.runtime.channels import HostChannel
 from graphflow.runtime.checked.stepper import CheckedStepper
-from graphflow.runtime.executor import Executor, Prices
+from graphflow.runtime.executor import OWN_CODE, Executor, Prices
 from graphflow.runtime.stepping import Stepper
 from graphflow.runtime.storage import Storage
 from graphflow.runtime.tally import FixedCycles
@@ -26,6 +27,10 @@ class Runtime(NamedTuple):
     channels: dict[str, HostChannel]
     executor: Executor
     threads: int
+
+
+def prepare() -> None:
+    compile_ahead(OWN_CODE, len(usable_cores()))
 
 
 def start(graph: Contents, costing: Costing, mode: str, threads: int | None, check_finite: bool) -> Runtime:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import logging
 import os
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -14,6 +17,8 @@ import platformdirs
 log = logging.getLogger("graphflow")
 MOST_ENTRIES = 4000
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+#: A process waits this long for another to compile the same thing. That one may have been stopped.
+_PATIENCE_SECONDS = 20
 
 
 def folder() -> Path:
@@ -43,6 +48,29 @@ def write_cached(key: str, payload: bytes) -> None:
         if temporary is not None:
             with contextlib.suppress(OSError):
                 temporary.unlink()
+
+
+@contextlib.contextmanager
+def claim(key: str, *, wait: bool) -> Iterator[bool]:
+    """Tells other processes that this one is making an entry. Gives False if another still is."""
+    with contextlib.ExitStack() as stack:
+        free = True
+        with contextlib.suppress(OSError):
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Each key locks one byte of an empty file, until that is closed or the process ends.
+            file = stack.enter_context((folder() / ".claims").open("ab"))
+            deadline = time.monotonic() + _PATIENCE_SECONDS * wait
+            while not (free := _lock(file.fileno(), int(key[:12], 16))) and time.monotonic() < deadline:
+                time.sleep(0.01)
+        yield free
+
+
+def _lock(file: int, byte: int) -> bool:
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
 
 
 def _evict() -> None:

@@ -11,11 +11,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, Literal
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -27,7 +28,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from graphflow.native.cache import read_cached, write_cached
+from graphflow.native.cache import claim, read_cached, write_cached
 from graphflow.native.capture import Copier, Digest, python_function
 from graphflow.native.host_cpu import describe_host, vector_bytes
 
@@ -56,6 +57,24 @@ Entry = Callable[[Any, Jit], tuple[Any, Any]]
 _loaded: dict[str, Native] = {}
 #: A codelet's runner and its slice share the work of typing it.
 _builders: dict[str, _Builder] = {}
+_deferred: ContextVar[str | None] = ContextVar("deferred", default=None)
+
+
+class Deferred(BaseException):
+    """In place of code that is not to be compiled now. It is no error, so handlers of those let it pass."""
+
+    def __init__(self, cacheable: bool) -> None:
+        self.cacheable = cacheable
+
+
+@contextmanager
+def deferring(which: Literal["all", "claimed"]) -> Iterator[None]:
+    """Of what is not cached: all, or what another process is compiling."""
+    token = _deferred.set(which)
+    try:
+        yield
+    finally:
+        _deferred.reset(token)
 
 
 def compile_native(
@@ -77,21 +96,38 @@ def compile_native(
         if digest.hex not in _loaded:
             started = time.perf_counter()
             _link_wide_division()
-            stored, origin, builder = _from_disk(digest), "loaded", None
+            stored, builder = _from_disk(digest), None
             if stored is None:
-                own = Digest(function, options, _environment()) if entry and not digest.recursive else digest
-                with _no_collections():
-                    builder = _builders.get(own.hex) or _builders.setdefault(own.hex, _Builder(function, own, *options))
-                    stored, origin = builder.compile(argument_types, entry, digest), "compiled"
-                if not (digest.opaque or builder.foreign) and _is_self_contained(stored[0]):
-                    write_cached(digest.hex, serialize.dumps((stored[0]._reduce(), stored[1])))
+                if _deferred.get() == "all":
+                    raise Deferred(not digest.opaque)
+                with claim(digest.hex, wait=not _deferred.get()) as free:
+                    if not free and _deferred.get():
+                        raise Deferred(True)
+                    if (stored := _from_disk(digest)) is None:
+                        own = Digest(function, options, _environment()) if entry and not digest.recursive else digest
+                        builder = _builders.get(own.hex) or _builders.setdefault(
+                            own.hex, _Builder(function, own, *options)
+                        )
+                        stored = _compile_and_store(builder, argument_types, entry, digest)
             result, notes = stored
             name = result.fndesc.llvm_cfunc_wrapper_name if for_c else result.fndesc.llvm_func_name
             address = result.library.get_pointer_to_function(name)
             native = Native(address, result.entry_point, _may_raise(result), notes, (result, builder, digest))
-            log.debug("%s %s in %.3f s", origin, function.__name__, time.perf_counter() - started)
+            log.debug(
+                "%s %s in %.3f s", "compiled" if builder else "loaded", function.__name__, time.perf_counter() - started
+            )
             _loaded[digest.hex] = native
         return _loaded[digest.hex]
+
+
+def _compile_and_store(
+    builder: _Builder, argument_types: tuple[Any, ...], entry: Entry | None, digest: Digest
+) -> tuple[CompileResult, Any]:
+    with _no_collections():
+        result, notes = builder.compile(argument_types, entry, digest)
+    if not (digest.opaque or builder.foreign) and _is_self_contained(result):
+        write_cached(digest.hex, serialize.dumps((result._reduce(), notes)))
+    return result, notes
 
 
 @cache

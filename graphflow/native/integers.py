@@ -180,6 +180,10 @@ def _unifying(context: Any) -> Any:
     return changed
 
 
+#: The signature of each operator on the plain types that it has met.
+_operators: dict[tuple[Any, ...], Any] = {}
+
+
 class IntegerInferer(typeinfer.TypeInferer):
     def __init__(self, context: Any, function: Any, warnings: Any) -> None:
         super().__init__(context, function, warnings)
@@ -209,7 +213,7 @@ class IntegerInferer(typeinfer.TypeInferer):
                     for f, kind in zip(change.conversions, given, strict=True)
                 ]
                 args = tuple(converted[len(receiver) :])
-        signature = super().resolve_call(callee, args, keywords)
+        signature = self._resolved(callee, function, args, keywords)
         if signature is None or "dtype" in keywords:
             return signature
         result = _result_type(function, given, signature.return_type)
@@ -218,6 +222,15 @@ class IntegerInferer(typeinfer.TypeInferer):
         retyped = signature.replace(return_type=result)
         self._implemented[id(retyped)] = signature, retyped
         return retyped
+
+    def _resolved(self, callee: Any, function: Any, args: Any, keywords: Any) -> Any:
+        """numba tries dozens of templates for each operator that it meets, which is a fifth of all its work."""
+        plain = (types.Number, types.Boolean, *[types.Array] * (function is operator.getitem))
+        if getattr(function, "__module__", None) != "_operator" or not all(isinstance(a, plain) for a in args):
+            return super().resolve_call(callee, args, keywords)
+        if (key := (function, *args)) not in _operators:
+            _operators[key] = super().resolve_call(callee, args, keywords)
+        return _operators[key]
 
     def get_function_types(self, typemap: Any) -> Any:
         """Lowering finds the code for numba's own signature, and casts the result to the variable's type."""

@@ -66,6 +66,12 @@ def poke(typing_context: Any, address: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def add(typing_context: Any, address: Any, index: Any, amount: Any) -> Any:
+    """To a word that no other thread uses."""
+    return _on_words(3, lambda _, b, a, i, n: b.store(b.add(b.load(word := word_pointer(b, a, i)), n), word))
+
+
+@intrinsic
 def rebase(typing_context: Any, address: Any, base: Any) -> Any:
     return _on_words(2, lambda _, b, a, origin: rebased(b, a, origin))
 

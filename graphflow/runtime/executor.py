@@ -23,12 +23,13 @@ from graphflow.compiler.schedule import (
 )
 from graphflow.errors import Aborted, CodeletError, GraphError
 from graphflow.graph.streams import RemoteBuffer
+from graphflow.native.forks import compile_together
 from graphflow.native.pointers import WORD
 from graphflow.regions.arrays import Ints, ints
 from graphflow.regions.buffers import address_of
 from graphflow.regions.intervals import Intervals
 from graphflow.runtime import interpreter as op
-from graphflow.runtime import team
+from graphflow.runtime import signals, team
 from graphflow.runtime.bytecode import Instruction, assemble, decode
 from graphflow.runtime.channels import HostChannel
 from graphflow.runtime.copying import CopyTable
@@ -39,6 +40,9 @@ from graphflow.runtime.stepping import Stepper
 from graphflow.runtime.storage import Storage
 from graphflow.runtime.superstep import gathers_first, is_watched, plan_superstep
 from graphflow.runtime.tally import FixedCycles, Tally, adding_up
+
+#: Compiles what nearly every program needs, the longest first.
+OWN_CODE = partial(entry, op.interpret), team.helpers_loop, signals.handler_address
 
 
 class Prices(NamedTuple):
@@ -77,6 +81,10 @@ class Executor:
         #: For each stream, the instructions that call its callback.
         self._callback_tasks: dict[int, HostChannel] = {}
 
+        if not stepper and schedule.ranks == 1:
+            groups = [group for step in schedule.steps if isinstance(step, ComputeStep) for group in step.groups]
+            kinds = dict.fromkeys((g.codelet, g.signature, schedule.target.workers, g.metered) for g in groups)
+            compile_together([*OWN_CODE, *(partial(self._phases.runner, *kind) for kind in kinds)], threads)
         steps = [self._instructions(step) for step in range(len(schedule.steps))]
         work = {n for n, step in enumerate(schedule.steps) if isinstance(step, ComputeStep | CopyStep)}
         work -= {n for n, step in enumerate(schedule.steps) if any(map(is_watched, getattr(step, "groups", ())))}
@@ -95,7 +103,8 @@ class Executor:
         self._machine[[op.CODE, op.TEAM, op.STACK]] = address_of(code), self._team.address, address_of(self._stack)
         self._interpret = partial(entry(op.interpret), address_of(self._machine))
         if threads > 1 and len(self._chunks) > 1:
-            self._team.prepare()
+            # So that no run has to compile it.
+            team.helpers_loop()
 
     @property
     def runs(self) -> list[int]:

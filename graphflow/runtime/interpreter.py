@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphflow.native.pointers import WORD, call_with_pointers, nanoseconds, peek, poke, sleep
+from graphflow.native.pointers import WORD, add, call_with_pointers, nanoseconds, peek, poke, sleep
 from graphflow.runtime.team import FAILED, HELPERS, begin_leading, end_leading, run_phase, wants_sharing
 
 # An instruction is an operation and two operands, a and b.
@@ -139,10 +139,6 @@ def _arrived(exchange: int, deadline: int) -> bool:
         if polls >= _POLLS:
             sleep(_SLEEP_MICROSECONDS)
     return False
-
-
-def add(address: int, index: int, amount: int) -> None:
-    poke(address, index, peek(address, index) + amount)
 
 
 def _overlap(operation: int, machine: int, stack: int, top: int) -> int:

@@ -64,8 +64,13 @@ def name_kernel(kernel: int, codelet: Codelet) -> None:
 
 
 @cache
+def handler_address() -> int:
+    return compile_native(cast(Any, _on_signal), (types.int64,) * 3, for_c=True).address
+
+
+@cache
 def _install() -> None:
-    libc, handler = ctypes.CDLL(None), compile_native(cast(Any, _on_signal), (types.int64,) * 3, for_c=True).address
+    libc, handler = ctypes.CDLL(None), handler_address()
 
     def at(word: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(address_of(_words) + WORD * word)

@@ -23,8 +23,8 @@ from graphflow.regions.buffers import CACHE_LINE
 from graphflow.runtime.copying import CopyTable, moved
 from graphflow.runtime.joins import joined
 from graphflow.runtime.phases import Call, Chunks, Phases
-from graphflow.runtime.switches import enabled
 from graphflow.runtime.watches import watched
+from graphflow.switches import enabled
 
 #: A chunk's share of the thread's scratch, unless one vertex needs more. It is meant to stay in the core's own cache.
 _SCRATCH_BYTES = 1 << 15

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphflow.native.pointers import WORD, peek, poke
+from graphflow.native.pointers import WORD, add, peek, poke
 from graphflow.regions.arrays import Ints, Mask, ints
 from graphflow.regions.buffers import address_of
-from graphflow.runtime.interpreter import RETURNED, TILES, add
+from graphflow.runtime.interpreter import RETURNED, TILES
 from graphflow.runtime.kernels import kernel_address
 from graphflow.runtime.phases import Call, Chunks, Phases
 

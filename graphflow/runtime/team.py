@@ -65,6 +65,10 @@ def worth_sharing(threads: int) -> int:
     return 1500 * threads.bit_length()
 
 
+def helpers_loop() -> Callable[[int, int], None]:
+    return entry(_help)
+
+
 class Team:
     """Helpers start when a phase wants them. After a run they spin for about a millisecond, then park, then end."""
 
@@ -78,10 +82,6 @@ class Team:
         self.words[_MEMBERS + SCRATCH :: _MEMBER_WORDS] = [address_of(scratch) for scratch in self._scratch]
         self._forget_helpers()
 
-    def prepare(self) -> None:
-        """Compiles the helpers' loop now, so that no run has to."""
-        entry(_help)
-
     def begin(self) -> None:
         if self._process != os.getpid():
             self._forget_helpers()
@@ -92,7 +92,7 @@ class Team:
         self._quick[STATE] = IDLE
 
     def start_helpers(self) -> None:
-        native = entry(_help)
+        native = helpers_loop()
         with self._wanted:
             self._wanted.notify_all()
             for member in range(1, self.words[THREADS]):

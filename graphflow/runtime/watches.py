@@ -1,7 +1,7 @@
 """Skips vertices that would only repeat themselves, for codelets that say which fields to watch.
 
-A vertex that leaves its watched fields as it found them falls *asleep*, and the cycles that it last returned stand. Before
-each step, those fields are compared with a copy, and a word that differs wakes every vertex that has it.
+A vertex that leaves its watched fields as it found them falls *asleep*, and the cycles that it last returned stand.
+Before each step, those fields are compared with a copy, and a word that differs wakes every vertex that has it.
 Where that wakes many, watching costs more than it saves, and *pauses* for some steps.
 """
 

@@ -29,6 +29,17 @@ engine = gf.Engine(graph, gf.Execute(step))
 engine.run()
 print(engine.read(y)[0])
 """
+SIDE_BY_SIDE = """
+import functools, logging, graphflow as gf
+from graphflow.native.forks import compile_together
+logging.basicConfig(format="%(process)d %(message)s")
+logging.getLogger("graphflow").setLevel("DEBUG")
+def times(factor):
+    return gf.planner(lambda x: factor * x)
+jobs = [functools.partial(times(factor), 2) for factor in range(4)]
+compile_together(jobs, 2)
+print([job() for job in jobs])
+"""
 SCALE = 1
 
 
@@ -171,3 +182,20 @@ def test_processes_share_the_cache_and_see_edits(tmp_path):
     assert (output, "loaded fill" in log, "compiled" in log) == ("3\n", True, False)
     (tmp_path / "helpers.py").write_text("def value():\n    return 2\n")
     assert start().communicate()[0] == "4\n"
+
+
+def test_children_compile_side_by_side_and_nothing_twice(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(SIDE_BY_SIDE)
+    environment = os.environ | {"GRAPHFLOW_CACHE_DIR": str(tmp_path / "cache"), "GRAPHFLOW_DISABLE": ""}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr.count("Traceback")) == ("[0, 2, 4, 6]\n", 0)
+    compilers = [line.split()[0] for line in done.stderr.splitlines() if " compiled " in line]
+    assert (len(compilers), len(set(compilers))) == (4, 2)
+
+
+def test_a_claim_that_is_never_given_up_costs_only_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_lock", lambda *_: False)
+    monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0.05)
+    assert value_of(constant(271828)) == 271828

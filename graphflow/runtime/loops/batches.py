@@ -23,8 +23,8 @@ from graphflow.runtime.loops.chains import local_stretches
 from graphflow.runtime.loops.sweep import Sweep
 from graphflow.runtime.loops.wavefront import Wavefront, back_to_back, plan_wavefront
 from graphflow.runtime.phases import Phases
-from graphflow.runtime.switches import enabled
 from graphflow.runtime.tally import Tally
+from graphflow.switches import enabled
 
 log = logging.getLogger("graphflow")
 #: With less data than these, a loop runs from the last-level cache as it is, and a sequence from the cores' own.

@@ -1,4 +1,4 @@
-"""The executor's optimisations that GRAPHFLOW_DISABLE can switch off."""
+"""The host's optimisations that GRAPHFLOW_DISABLE can switch off."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 
 from graphflow.errors import GraphError
 
-OPTIMISATIONS = ("wavefronts", "swaps", "chains", "watches")
+OPTIMISATIONS = ("wavefronts", "swaps", "chains", "watches", "forks")
 
 
 def enabled() -> set[str]:
