@@ -51,6 +51,13 @@ def held_out(results: Sequence[Comparison]) -> list[Comparison]:
     return [result for result in results if not shaped_the_model(result.row)]
 
 
+def by_family(results: Sequence[Comparison]) -> dict[str, list[Comparison]]:
+    families: dict[str, list[Comparison]] = {}
+    for result in results:
+        families.setdefault(KINDS[result.row.kind][0], []).append(result)
+    return families
+
+
 def with_float16_partials(published: Measurement) -> Comparison:
     return compare(replace(published, parameters=published.parameters | {"partials": "float16"}))
 
@@ -72,7 +79,7 @@ def report(results: list[Comparison]) -> None:
         | {f"Dense products, {dtype}": rows for dtype, rows in products.items()}
         | {"Dense products, float16 with float16 partial sums": narrow}
     )
-    print_groups({family: [r for r in results if KINDS[r.row.kind][0] == family] for family, _ in KINDS.values()})
+    print_groups(by_family(results))
     if rest := [result for result in held_out(results) if result.row.kind != "reduce"]:
         number, median, worst = summary(rest)
         reduce = " and ".join(f"{result.error:+.0%}" for result in results if result.row.kind == "reduce")
@@ -92,7 +99,7 @@ def main() -> None:
         print(f"No program rebuilds the rows of these kinds: {', '.join(others)}.")
     report(results := [compare(published) for published in rows if published.kind in KINDS])
     if arguments.plot and results:
-        draw(results, arguments.plot)
+        draw(by_family(results), shaped_the_model, "Held out", arguments.plot)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from harness import row, table
+from matplotlib.figure import Figure
+from phase_bars import phase_bars
 
 import graphflow as gf
 from graphflow import host
+from graphflow.apps import Settings
 from graphflow.apps.files import read_matrix
+from graphflow.apps.model import Generator
 from graphflow.apps.solve.methods import cg
 
 PRESETS = ["mk1", "mk2", "bow", "wormhole", "blackhole"]
@@ -49,29 +55,62 @@ def many_tokens(target: gf.Target) -> gf.Profile:
     return smollm(target, 128, torch.bfloat16 if target.dram_channels else torch.float16)
 
 
-def smollm(target: gf.Target, length: int, dtype: torch.dtype) -> gf.Profile:
-    """On the fewest chips that hold it."""
+def generating(target: gf.Target) -> gf.Profile:
+    """SmolLM2-135M generating one token, with a cache of 64, float32"""
+    with Generator(weightless(torch.float32), 65, settings=Settings(target, estimate=True)) as generator:
+        return generator.estimate()
+
+
+def weightless(dtype: torch.dtype) -> Any:
     config = transformers.AutoConfig.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     with torch.device("meta"):
-        module = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+
+
+def smollm(target: gf.Target, length: int, dtype: torch.dtype) -> gf.Profile:
+    """On the fewest chips that hold it."""
     ids = torch.zeros(1, length, dtype=torch.long)
     try:
-        return host.from_torch(module, target=target).estimate(ids, use_cache=False)
+        return host.from_torch(weightless(dtype), target=target).estimate(ids, use_cache=False)
     except gf.TileMemoryError:
         return smollm(target.replace(chips=target.chips + 1), length, dtype)
 
 
-def compare(program: Callable[[gf.Target], gf.Profile]) -> None:
+def compare(program: Callable[[gf.Target], gf.Profile], presets: Sequence[str] = PRESETS) -> dict[str, gf.Profile]:
     print(f"\n## {program.__doc__}\n")
     table("Preset", "Chips", "Modelled, ms", "Compute", "Copy", "Exchange", "Sync", "DRAM wait", "DRAM busy")
-    for name in PRESETS:
-        profile = program(gf.Target.load(name))
+    profiles = {}
+    for name in presets:
+        profile = profiles[name] = program(gf.Target.load(name))
         cycles, target = profile.cycles, profile.target
         shares = (f"{part / cycles.total:.0%}" for part in vars(cycles).values())
         busy = sum(step.cycles.host + step.hidden_cycles for step in profile.steps if step.dram_bytes) / cycles.total
         row(name, target.chips, f"{1e3 * profile.seconds:.2f}", *shares, f"{busy:.0%}")
+    return profiles
+
+
+def draw(results: dict[str, dict[str, gf.Profile]], path: Path) -> None:
+    figure = Figure(figsize=(9, 5.2), layout="constrained")
+    for axes, (title, profiles) in zip(figure.subplots(2, 2).flat, results.items(), strict=True):
+        bars = {name + f" × {p.target.chips}" * (p.target.chips > 1): p.steps for name, p in profiles.items()}
+        times = [1e3 * profile.seconds for profile in profiles.values()]
+        phase_bars(axes, bars, times, host="DRAM wait")
+        axes.bar_label(axes.containers[-1], [f"{time:.2f}" for time in times], padding=3)
+        axes.set(title=title, xlabel="Modelled time, ms")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw each time, divided among its phases")
+    arguments = parser.parse_args()
+    programs = {"Stencil": stencil, "Solver": solver, "SmolLM2, 1 token": one_token, "SmolLM2, 128 tokens": many_tokens}
+    results = {title: compare(program) for title, program in programs.items()}
+    compare(generating, ["wormhole"])
+    if arguments.plot:
+        draw(results, arguments.plot)
 
 
 if __name__ == "__main__":
-    for program in stencil, solver, one_token, many_tokens:
-        compare(program)
+    main()

@@ -1,4 +1,4 @@
-"""Published measurements of real chips, rebuilt as graphflow programs. `bench_calibration.py` runs them.
+"""Published measurements of real chips, rebuilt as graphflow programs. The `bench_*calibration.py` scripts run them.
 
 | Module | Job |
 |---|---|
@@ -6,5 +6,6 @@
 | `operations`, `loops`, `stencils` | The programs, each of which gives the modelled cycles of a row |
 | `blocks` | Cuts a stencil's grid among chips, tiles and workers |
 | `comparison` | Errors, groups of rows, and which rows shaped the model |
-| `plot` | The manual's figure |
+| `mesh` | The programs for the rows of Wormhole and Blackhole |
+| `plot` | The manual's figures |
 """
