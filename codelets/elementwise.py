@@ -19,8 +19,8 @@ from graphflow.codelets.reductions import OPERATIONS, RESULT, accumulator, acros
 from graphflow.codelets.scalar.formulas import Formula, Varies, flops_of
 from graphflow.codelets.scalar.prices import Work
 
-#: A row of a block is asked for this many rows before it is needed.
-_ROWS_AHEAD = 12
+#: A row of a block is asked for this many rows before it is needed, or if it is wide, that many columns.
+_ROWS_AHEAD, _WIDE = 12, 192
 
 
 class Access(NamedTuple):
@@ -46,17 +46,16 @@ class Access(NamedTuple):
 def elementwise(formula: Formula, accesses: tuple[Access, ...], rank: int, pitched: bool = False) -> gf.Codelet:
     """A supervisor with the field `out`, of that rank, and those of the accesses.
 
-    One that is `pitched` is for blocks of wider arrays. Its state `n1` and so on gives their sizes after the first.
+    One that is `pitched` is for blocks of wider arrays. Its state `n0` and so on gives their sizes, and `top` is 0.
     """
     source, out = _Source(formula, accesses), Access("out", (0,) * rank)
-    state = [f"n{loop}" for loop in range(1, rank) if pitched]
-    sizes = ["out.shape[0]", *(state or (f"out.shape[{loop}]" for loop in range(1, rank)))]
+    sizes = [f"n{loop}" if pitched else f"out.shape[{loop}]" for loop in range(rank)]
+    state = ["top", *sizes] * pitched
     source.add(f"columns = {sizes[-1]}")
-    joins = _joins(state[-1], (out, *accesses)) if pitched and formula.vectorised else None
-    if joins:
-        source.add("if not columns: return")
+    if pitched:
+        source.add("down, along = (ROWS_AHEAD, 0) if columns < WIDE else (0, WIDE)")
     for loop in range(rank - 1):
-        source.loop(f"i{loop} in range({sizes[loop]})")
+        source.loop(f"i{loop} in range({'top, ' * (pitched and not loop)}{sizes[loop]})")
     source.load_invariants()
     if formula.vectorised:
         ahead = "".join(f"{line}; " for line in _prefetches((out, *accesses))) if pitched else ""
@@ -67,7 +66,11 @@ def elementwise(formula: Formula, accesses: tuple[Access, ...], rank: int, pitch
     else:
         source.add(f"for i in range(columns): out[{_indices(out)}] = {source.call()}")
     in_place = any(access.field == "out" for access in accesses)
-    function = source.define("elementwise", {"out": gf.InOut if in_place else gf.Output} | dict.fromkeys(state, int))
+    function = source.define(
+        "elementwise",
+        {"out": gf.InOut if in_place else gf.Output} | dict.fromkeys(state, int),
+        {"ROWS_AHEAD": _ROWS_AHEAD, "WIDE": _WIDE},
+    )
     if not formula.vectorised:
         return gf.codelet(function, supervisor=True, pitched=pitched)
 
@@ -86,7 +89,8 @@ def elementwise(formula: Formula, accesses: tuple[Access, ...], rank: int, pitch
         pace = formula.flops(varies)
         return pace.element * out.size + pace.row * math.prod(out.shape[:-1]) + pace.vertex
 
-    return tuned(cycles=cycles, flops=flops, supervisor=True, pitched=pitched, joins=joins)(function)
+    shortcuts = {"joins": _joins(sizes[-1], (out, *accesses)), "splits": _splits((out, *accesses))} if pitched else {}
+    return tuned(cycles=cycles, flops=flops, supervisor=True, pitched=pitched, **shortcuts)(function)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -218,6 +222,17 @@ def _joins(width: str, accesses: tuple[Access, ...]) -> tuple[str, list[str]] | 
     return width, [access.field + "_at" * access.in_place for access in moving]
 
 
+def _splits(accesses: tuple[Access, ...]) -> tuple[str, str, list[str]]:
+    """A field moves with the rows if the first loop takes each of its operands one row down, and nowhere else."""
+
+    def moves(access: Access) -> bool:
+        along = [1] if access.steps is None else [row[0] for row in access.steps]
+        return bool(access.offsets) and access.offsets[0] is not None and along[0] == 1 and not any(along[1:])
+
+    still = {access.field for access in accesses if not moves(access)}
+    return "top", "n0", sorted({access.field for access in accesses} - still)
+
+
 def _prefetches(accesses: tuple[Access, ...]) -> list[str]:
     """For each field that is read in rows, a hint for a later row. The host cannot foresee rows that are far apart."""
     rows = [access for access in accesses if access.varies is Varies.EACH_ELEMENT and access.offsets[-2] is not None]
@@ -227,8 +242,10 @@ def _prefetches(accesses: tuple[Access, ...]) -> list[str]:
         *outer, row, column = access.offsets
         # The block to the left has fetched the line that a vector starts in. An input's halo reaches one further.
         end = (column or 0) + LANES - (field == "out")
-        later = access._replace(offsets=(*outer, (row or 0) + _ROWS_AHEAD, end))
-        hints.append(f"simd.prefetch_far({field}, {_flat(later)})")
+        *outer_indices, down, along = _each_index(access._replace(offsets=(*outer, row, end)))
+        hints.append(
+            f"simd.prefetch_far({field}, {_flat(access, [*outer_indices, down + ' + down', along + ' + along'])})"
+        )
     return hints
 
 
@@ -241,8 +258,8 @@ def _indices(access: Access) -> str:
     return ", ".join(_each_index(access))
 
 
-def _flat(access: Access) -> str:
-    indices = _each_index(access)
+def _flat(access: Access, indices: list[str] | None = None) -> str:
+    indices = indices or _each_index(access)
     if access.steps is not None:
         terms = ([f"{step} * ({i})" for step, i in zip(row, indices, strict=True) if step] for row in access.steps)
         indices = [" + ".join(each) or "0" for each in terms]

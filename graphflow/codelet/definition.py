@@ -21,6 +21,8 @@ from graphflow.target import Target
 Stated = float | Callable[..., float] | None
 #: The state that is a block's width, and the fields and state that move along its rows.
 Joins = tuple[str, Sequence[str]]
+#: The state that is the first row to do and the row to stop at, and the fields that move with the row.
+Splits = tuple[str, str, Sequence[str]]
 
 
 class Formula(NamedTuple):
@@ -46,6 +48,7 @@ class Codelet:
         pitched: bool = False,
         joins: Joins | None = None,
         watches: Sequence[str] = (),
+        splits: Splits | None = None,
     ) -> None:
         function = getattr(function, "py_func", function)
         if not isinstance(function, FunctionType):
@@ -75,6 +78,7 @@ class Codelet:
         #: The fields that may arrive as the leading corner of a wider array.
         self._pitched = frozenset(field.name for field in self._tensors if pitched and not field.jagged)
         self._joins = None if joins is None else self._checked_joins(joins)
+        self._splits = None if splits is None else self._checked_splits(splits)
         self._watches = self._checked_watches(watches)
         #: Whether its cycles are to be counted from its code.
         self._counted = cycles is None and not self._returns_cycles
@@ -102,11 +106,29 @@ class Codelet:
         what = f"joins= of codelet {self.name!r}"
         if not self._pitched or any(field.jagged for field in self._fields):
             raise CodeletError(f"{what} needs pitched=True, and no list field.")
-        counts = [field.name for field in self._connected if field.kind is Kind.STATE and field.dtype == "int64"]
+        counts = self._counts
         match joins:
             case [width, [*moving]] if width in counts and all(n in (*counts, *self._pitched) for n in moving):
                 return width, tuple(moving)
         raise CodeletError(f"{what} must name an int state, and then list tensor fields and int state, not {joins!r}.")
+
+    def _checked_splits(self, splits: Splits) -> Splits:
+        what, written = f"splits= of codelet {self.name!r}", {field.name for field in self._tensors if field.writes}
+        if (
+            not self._pitched
+            or not written
+            or any(field.jagged or field.kind is Kind.SCRATCH for field in self._fields)
+        ):
+            raise CodeletError(f"{what} needs pitched=True, a field to write, and no list or scratch field.")
+        match splits:
+            case [top, bottom, [*moving]] if top != bottom and top in self._counts and bottom in self._counts:
+                if written <= set(map(str, moving)) <= self._pitched:
+                    return top, bottom, tuple(moving)
+        raise CodeletError(f"{what} must name two int states, and then list tensor fields, with all that it writes.")
+
+    @property
+    def _counts(self) -> list[str]:
+        return [field.name for field in self._connected if field.kind is Kind.STATE and field.dtype == "int64"]
 
     def _checked_watches(self, watches: Sequence[str]) -> tuple[str, ...]:
         names, what = [field.name for field in self._tensors], f"watches= of codelet {self.name!r}"
@@ -147,6 +169,7 @@ def codelet(
     pitched: bool = False,
     joins: Joins | None = None,
     watches: Sequence[str] = (),
+    splits: Splits | None = None,
 ) -> Codelet: ...
 @overload
 def codelet(
@@ -158,6 +181,7 @@ def codelet(
     pitched: bool = False,
     joins: Joins | None = None,
     watches: Sequence[str] = (),
+    splits: Splits | None = None,
 ) -> Callable[[Callable[..., Any]], Codelet]: ...
 def codelet(
     function: Callable[..., Any] | None = None,
@@ -170,6 +194,7 @@ def codelet(
     pitched: bool = False,
     joins: Joins | None = None,
     watches: Sequence[str] = (),
+    splits: Splits | None = None,
 ) -> Any:
     """Marks a function that numba can compile as a codelet. Its annotations declare its fields.
 
@@ -187,12 +212,14 @@ def codelet(
     field arrives longer along every axis but the first, so the codelet takes its block's sizes as state.
     With `joins=(width, moving)` the host may run blocks that lie side by side in one call. The state `width` is a
     block's columns, and `moving` names the fields and flat indices that advance with the column.
+    With `splits=(top, bottom, moving)` it may run any range of a vertex's rows by itself, in any order. The codelet
+    does the rows from the state `top` up to `bottom`. Each uses the `moving` fields one row lower than the last.
 
     `watches` names fields, to which the outputs are added. It promises that a vertex which leaves those as it found
     them has changed nothing else, and will do the same until they change. The host then skips it.
     """
     # Postponed annotations may name the locals of a function that makes codelets.
-    options = cycles, supervisor, dict(sys._getframe(1).f_locals), flops, analyse, pitched, joins, watches
+    options = cycles, supervisor, dict(sys._getframe(1).f_locals), flops, analyse, pitched, joins, watches, splits
     return (lambda function: Codelet(function, *options)) if function is None else Codelet(function, *options)
 
 

@@ -47,6 +47,10 @@ class Field:
     def writes(self) -> bool:
         return self.kind in (Kind.OUTPUT, Kind.IN_OUT)
 
+    def words(self, ndim: int) -> int:
+        """In a row of a vertex table."""
+        return 1 if self.kind is Kind.STATE else 2 if self.jagged else 1 + ndim
+
     @property
     def is_tensor(self) -> bool:
         return self.reads or self.writes

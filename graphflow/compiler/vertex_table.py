@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 
 import numpy as np
 
@@ -44,3 +45,9 @@ def vertex_table(
         totals = group.count.meter + len(group.count.prices) * np.arange(len(group))
         columns += [results + WORD * totals, np.full(len(group), keep(group.count.prices))]
     return np.ascontiguousarray(np.column_stack(columns))
+
+
+def state_word(group: Group, name: str) -> int:
+    """Where in a row that state is."""
+    pairs = takewhile(lambda pair: pair[0].name != name, zip(group.codelet._connected, group.signature, strict=True))
+    return sum(field.words(kind.ndim) for field, kind in pairs)

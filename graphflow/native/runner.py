@@ -71,10 +71,6 @@ def _compile(
     )
 
 
-def _words(field: Field, field_type: FieldType) -> int:
-    return 1 if field.kind is Kind.STATE else 2 if field.jagged else 1 + field_type.ndim
-
-
 def _argument_type(field: Field, field_type: FieldType) -> Any:
     element = element_type(field_type.dtype)
     if field.kind is Kind.STATE:
@@ -93,7 +89,7 @@ class _Rows:
         kinds = tuple(_argument_type(f, field_types[f]) if f in field_types else _WORKER for f in codelet._fields)
         self.function, self.codelet, self.workers = function, codelet, workers
         #: How many words of a row the fields take.
-        self.words = sum(_words(*pair) for pair in field_types.items())
+        self.words = sum(field.words(kind.ndim) for field, kind in field_types.items())
         self.arguments, self.as_worker = _intrinsics(codelet, field_types, kinds, workers)
 
         check_rules(codelet)
@@ -132,7 +128,7 @@ def _intrinsics(
                 values.append(context.unpack_value(builder, stored, pointer))
             else:
                 values.append((jagged_at if field.jagged else array_at)(context, builder, argument_type, words, base))
-            words = builder.add(words, I64(WORD * _words(field, field_types[field])))
+            words = builder.add(words, I64(WORD * field.words(field_types[field].ndim)))
         return context.make_tuple(builder, call.return_type, values)
 
     @intrinsic

@@ -37,6 +37,8 @@ class Chunks(NamedTuple):
     #: The vertices that the runner among the calls is for.
     group: Group | None = None
     base_at: int = 0
+    #: The first of the group's vertices in each chunk.
+    first: Ints | None = None
 
 
 class Phases:

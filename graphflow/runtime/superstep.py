@@ -47,7 +47,7 @@ def plan_superstep(schedule: Schedule, index: int, variables: Ints, results: int
         if (
             part.group
             and is_watched(part.group)
-            and (call := part.calls[-1]).kernel == _runner(schedule, part.group, phases).address
+            and (call := part.calls[-1]).kernel == runner_for(schedule, part.group, phases).address
         ):
             more, call = watched(schedule, part.group, call, variables, phases)
             chunks[n], waking = part._replace(calls=[*part.calls[:-1], call]), [*waking, more]
@@ -59,7 +59,7 @@ def is_watched(group: Group) -> bool:
     return bool(group.codelet._watches) and not group.metered and "watches" in enabled()
 
 
-def _runner(schedule: Schedule, group: Group, phases: Phases) -> Native:
+def runner_for(schedule: Schedule, group: Group, phases: Phases) -> Native:
     return phases.runner(group.codelet, group.signature, schedule.target.workers, group.metered)
 
 
@@ -67,7 +67,7 @@ def gathers_first(schedule: Schedule, index: int, variables: Ints) -> bool:
     """Whether a compute set or a copy needs a shared buffer."""
     step = schedule.steps[index]
     if isinstance(step, ComputeStep):
-        return any(field.shared.any() for field in _fields(schedule, index, variables).values())
+        return any(field.shared.any() for field in fields_of(schedule, index, variables).values())
     return bool(schedule.traffic[index].overwritten[step.accesses[0]].any())
 
 
@@ -82,7 +82,7 @@ def superstep_chunks(
     """The copies that fill the shared buffer, and the vertices. `cut` is given their weights and the step's total."""
     step = schedule.steps[index]
     assert isinstance(step, ComputeStep)
-    fields = _fields(schedule, index, variables)
+    fields = fields_of(schedule, index, variables)
     address = phases.staging(sum(int(field.shared_bytes.sum()) for field in fields.values()))
     gathers = []
     for access, field in fields.items():
@@ -102,18 +102,19 @@ def superstep_chunks(
         own = {name: fields[access] for name, access in group.fields.items()}
         cuts, addresses, scratch = _lay_out_scratch(group, own, cut(group, weight, total), phases)
         shapes = {name: field.shape for name, field in own.items()}
-        runner, called, rows = _runner(schedule, group, phases), group, slice(None)
+        runner, called, rows = runner_for(schedule, group, phases), group, np.arange(len(group))
         # An error, like returned cycles, belongs to one vertex.
         if group.codelet._joins and not (group.returns_cycles or runner.may_raise):
             called, rows = joined(group, addresses, shapes, cuts)
-        table = vertex_table(called, addresses, results, phases.keep, shapes)[rows]
+        table = vertex_table(called, addresses, results, phases.keep, shapes)
+        table = table if called is group else table[rows]
         calls = [
             *_private_copies(own, scratch, cuts, variables, gather=True),
-            Call(runner.address, table, np.searchsorted(np.arange(len(group))[rows], cuts)),
+            Call(runner.address, table, np.searchsorted(rows, cuts)),
             *_private_copies(own, scratch, cuts, variables, gather=False),
         ]
         place = np.add.reduceat(group.tile, cuts[:-1]) / np.diff(cuts)
-        chunks.append(Chunks(calls, np.add.reduceat(weight, cuts[:-1]), place, group))
+        chunks.append(Chunks(calls, np.add.reduceat(weight, cuts[:-1]), place, group, first=cuts[:-1]))
     return gathers, chunks
 
 
@@ -123,6 +124,7 @@ class _Field:
     def __init__(self, access: Access, overwritten: Mask, variables: Ints, *, pitched: bool) -> None:
         self.access = access
         contiguous, variable, offset = contiguous_views(access)
+        self.variable = variable
         self.address = (variables[variable] if len(variables) else variable) + offset
         blocks, pitches = pitched_views(access) if pitched else (contiguous, access.shape)
         staged = ~(contiguous | blocks) | overwritten | (self.address % access.dtype.itemsize != 0)
@@ -135,7 +137,7 @@ class _Field:
         self.offset = np.zeros(len(access.view), np.int64)
 
 
-def _fields(schedule: Schedule, index: int, variables: Ints) -> dict[Access, _Field]:
+def fields_of(schedule: Schedule, index: int, variables: Ints) -> dict[Access, _Field]:
     step, overwritten = schedule.steps[index], schedule.traffic[index].overwritten
     assert isinstance(step, ComputeStep)
     return {

@@ -128,7 +128,7 @@ def test_recursion_that_changes_its_argument_type_runs_and_is_not_cached(monkeyp
     value_of(constant(0))
     monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path))
     assert value_of(fill) == 120
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("[!.]*"))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_damaged_entry_is_replaced(damage, tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHFLOW_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(compilation, "_loaded", {})
     value_of(constant(8))
-    runner, sliced = tmp_path.iterdir()
+    runner, sliced = tmp_path.glob("[!.]*")
     for entry in (runner, sliced):
         entry.write_bytes(damage(entry.read_bytes()))
         assert cache.read_cached(entry.name) is None

@@ -40,6 +40,7 @@ def batching_small_loops(rng):
         (batches, "LEAST_BYTES", 0),
         (batches, "LEAST_CHAINED_BYTES", 0),
         (blocks, "BLOCK_BYTES", rng.choice([1, 400])),
+        (blocks, "SLAB_BYTES", rng.choice([300, 1500])),
         (body, "LEAST_SWAPPED_BYTES", 0),
         (wavefront, "LEAST_WINDOW", 1),
         (wavefront, "CACHE_BYTES", rng.choice([1000, 1 << 20, 1 << 20])),

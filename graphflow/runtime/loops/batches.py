@@ -23,6 +23,7 @@ from graphflow.runtime.loops.chains import local_stretches
 from graphflow.runtime.loops.sweep import Sweep
 from graphflow.runtime.loops.wavefront import Wavefront, back_to_back, plan_wavefront
 from graphflow.runtime.phases import Phases
+from graphflow.runtime.superstep import runner_for
 from graphflow.runtime.tally import Tally
 from graphflow.switches import enabled
 
@@ -118,9 +119,9 @@ class Batches:
 
     def _is_seen(self, index: int) -> bool:
         """Whether the user may see the variables as they are after a step, because it can fail."""
-        step, workers = self._schedule.steps[index], self._schedule.target.workers
+        step = self._schedule.steps[index]
         groups = step.groups if isinstance(step, ComputeStep) else ()
-        return any(self._phases.runner(g.codelet, g.signature, workers, g.metered).may_raise for g in groups)
+        return any(runner_for(self._schedule, group, self._phases).may_raise for group in groups)
 
     def _adding(self, counters: Ints) -> Instruction:
         words, which = np.unique(counters[:, 1], return_inverse=True)
@@ -144,7 +145,13 @@ class Batches:
         return np.concatenate([ints(rows) + ints([turn * len(body.steps), 0, 0]) for turn in range(rounds)])
 
     def _wavefront(self, period: list[Level], periods: int) -> tuple[Wavefront, Blocks] | None:
-        if not (blocks := Blocks.of(self._schedule, period, LEAST_BYTES)):
+        slabs = Blocks.of_slabs(self._schedule, period, LEAST_BYTES, self._phases)
+        return self._through(slabs, period, periods) or self._through(
+            Blocks.of(self._schedule, period, LEAST_BYTES), period, periods
+        )
+
+    def _through(self, blocks: Blocks | None, period: list[Level], periods: int) -> tuple[Wavefront, Blocks] | None:
+        if not blocks or not blocks.nbytes.any():
             return None
         held_back = blocks.using(Intervals.concatenate([self._steps.exchanges(level.step)[2] for level in period]))
         team = self._phases.threads, self._schedule.ranks

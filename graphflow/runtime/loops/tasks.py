@@ -10,6 +10,7 @@ import numpy as np
 from graphflow.compiler.schedule import ComputeStep, CopyStep, Group, Schedule
 from graphflow.native.pointers import EXCEPTION, ROW, SHIFT, STATUS, WORD, acquire, compare_exchange, peek, poke
 from graphflow.regions.arrays import Ints, run_starts, starts_of, totals
+from graphflow.regions.boxes import Boxes
 from graphflow.regions.intervals import Intervals
 from graphflow.runtime.copying import CopyTable
 from graphflow.runtime.loops.reach import extents
@@ -52,17 +53,32 @@ class Work:
         #: Addresses, labelled by block.
         self.used: list[Intervals] = []
         self.written: list[Intervals] = []
+        #: Some blocks, and about how many bytes each touches.
+        self.weights: list[tuple[Ints, Ints]] = []
         if isinstance(self._step, CopyStep):
-            self._backwards, tile = schedule.placement.split(self._step.pairs.swapped())
-            self._block = block_of[tile]
-            sides = self._backwards, self._backwards.swapped()
-            self.used = [extents(replace(side, item=self._block), addresses, schedule.placement) for side in sides]
-            self.written = self.used[:1]
+            self._backwards, self._block = self._copied(self._step)
+            sides = (replace(side, item=self._block) for side in (self._backwards, self._backwards.swapped()))
+            order = np.argsort(self._block, kind="stable")
+            self.used = [extents(side[order], addresses, schedule.placement) for side in sides]
+            self.written, self.weights = self.used[:1], [(self._block, 2 * self._backwards.size)]
         for group in self._step.groups if isinstance(self._step, ComputeStep) else ():
-            for access in group.fields.values():
-                rows = extents(access.touched, addresses, schedule.placement).select(access.region)
-                self.used.append(rows.labelled(block_of[group.tile[access.vertex[rows.label]]]).union())
-                self.written += self.used[-1:] * access.writes
+            self._note(group)
+
+    def _copied(self, step: CopyStep) -> tuple[Boxes, Ints]:
+        """From the destination's side, in pieces that each belong to one block."""
+        pieces, tile = self._schedule.placement.split(step.pairs.swapped())
+        return pieces, self._block_of[tile]
+
+    def _blocks_of(self, group: Group) -> Ints:
+        return self._block_of[group.tile]
+
+    def _note(self, group: Group) -> None:
+        block = self._blocks_of(group)
+        self.weights.append((block, vertex_weights(group)))
+        for access in group.fields.values():
+            rows = extents(access.touched, self._addresses, self._schedule.placement).select(access.region)
+            self.used.append(rows.labelled(block[access.vertex[rows.label]]).union())
+            self.written += self.used[-1:] * access.writes
 
     def chunked(self, phases: Phases, results: int) -> Chunked:
         """`results` is the address of the cycles that the vertices return."""
@@ -77,12 +93,11 @@ class Work:
 
     def _vertices(self, phases: Phases, results: int) -> list[tuple[Chunks, Ints]]:
         def cuts(group: Group, weight: Ints, total: int) -> Ints:
-            return np.append(run_starts(self._block_of[group.tile]), len(group))
+            return np.append(run_starts(self._blocks_of(group)), len(group))
 
         gathers, parts = superstep_chunks(self._schedule, self.index, self._addresses, results, phases, cuts)
         assert not gathers
-        # A chunk's place is the mean of its tiles, which lies in its block.
-        return [(p, self._block_of[p.place.round().astype(np.int64)]) for p in parts]
+        return [(part, self._blocks_of(part.group)[part.first]) for part in parts if part.group]
 
     def _copies(self) -> list[tuple[Chunks, Ints]]:
         if not len(self._block):

@@ -216,7 +216,7 @@ class Nest:
         accesses, fields = self._fields(out, self._blocks(layout, out))
         sides, rank = layout.stop - layout.start, len(self.sizes)
         if pitched := rank > 1 and (layout.rows > len(layout) or any(x.base for x in self._windows)):
-            fields |= {f"n{loop}": sides[:, loop] for loop in range(1, rank)}
+            fields |= {"top": 0} | {f"n{loop}": sides[:, loop] for loop in range(rank)}
         codelet = elementwise(self.formula, accesses, rank, pitched)
         graph.add_vertices(step, codelet, layout.tile, out=layout.blocks_of(out), **fields)
 

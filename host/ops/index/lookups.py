@@ -111,9 +111,8 @@ def _read_at_home(
             own = grid.beside(target)
         else:
             answers = graph.add_variable(out.dtype, (depth, *target.shape), f"{name}/answers", temporary=True)
-            own = answers.reshape(-1, *target.shape[1:]).slices(
-                *([part * len(target) + end[:, 0], end[:, 2]] for end in (blocks.start, blocks.stop)), (0, 2)
-            )
+            start, stop = ([part * len(target) + end[:, 0], end[:, 2]] for end in (blocks.start, blocks.stop))
+            own = answers.reshape(-1, *target.shape[1:]).slices(start, stop, (0, 2))
             graph.set_tile_mapping(own, blocks.tile)
         program.add(
             superstep(graph, name, indexing.take, blocks.tile, indices=gf.shared(indices[chunk]), out=own, **fields)
