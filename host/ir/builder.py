@@ -81,6 +81,10 @@ class Builder:
             self._views[key] = view
         return view
 
+    def seen(self, x: Node, index: IndexMap) -> Node:
+        """As `view`, but `x` itself if the map changes nothing."""
+        return x if index.is_identity(x.shape) else self.view(x, index)
+
     def broadcast(self, x: Node, shape: Sequence[int]) -> Node:
         if x.shape == tuple(shape):
             return x

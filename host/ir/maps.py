@@ -36,6 +36,11 @@ class IndexMap(NamedTuple):
         return _identity(tuple(shape))
 
     @staticmethod
+    def sliced(sizes: Sequence[int], axis: int, start: int) -> IndexMap:
+        """Of a slice of those sizes, from `start` along one axis and from 0 along the others."""
+        return IndexMap.of(sizes, np.eye(len(sizes)), [start * (each == axis) for each in range(len(sizes))])
+
+    @staticmethod
     def broadcasting(shape: Sequence[int], sizes: Sequence[int]) -> IndexMap:
         if tuple(shape) == tuple(sizes):
             return IndexMap.identity(shape)
@@ -72,6 +77,11 @@ class IndexMap(NamedTuple):
         """With the loops in that order. Any that is left out stays at 0."""
         return IndexMap.of([self.sizes[loop] for loop in loops], self.array[:, list(loops)], self.origin)
 
+    def unrepeated(self) -> IndexMap:
+        """With one round for each loop that does not move through the operand."""
+        loops = self.loops
+        return self._replace(sizes=tuple(size if loop in loops else 1 for loop, size in enumerate(self.sizes)))
+
     def reach(self) -> list[tuple[int, int]]:
         """The least and the greatest index along each axis of the operand, if the domain is not empty."""
         spans = [[step * (size - 1) for step, size in zip(row, self.sizes, strict=True)] for row in self.matrix]
@@ -86,13 +96,21 @@ class IndexMap(NamedTuple):
         moving = iter(sorted(np.flatnonzero(strides).tolist(), key=lambda loop: -strides[loop]))
         return [next(moving) if stride else loop for loop, stride in enumerate(strides)]
 
-    def view(self, t: gf.Tensor, *, expand: bool = True) -> gf.Tensor:
-        """The tensor over the domain. Without `expand`, a loop that does not move through it has length 1."""
-        if self.is_identity(t.shape):
-            return t
-        loops = self.loops
-        sizes = [size if expand or loop in loops or not size else 1 for loop, size in enumerate(self.sizes)]
-        return t.reindex(sizes, self.array, self.origin)
+    def view(self, t: gf.Tensor) -> gf.Tensor:
+        """The tensor over the domain."""
+        return t if self.is_identity(t.shape) else t.reindex(self.sizes, self.array, self.origin)
+
+    def read(self, values: np.ndarray) -> np.ndarray:
+        """An array's elements over the `unrepeated` domain, which broadcast to the whole of it."""
+        index = self.unrepeated()
+        if index.is_identity(values.shape):
+            return values
+        loops = np.indices(index.sizes, sparse=True)
+        at = (
+            start + sum(step * i for step, i in zip(row, loops, strict=True) if step)
+            for row, start in zip(self.matrix, self.origin, strict=True)
+        )
+        return np.reshape(values[tuple(at)], index.sizes)
 
     def __str__(self) -> str:
         def index(row: tuple[int, ...], start: int) -> str:

@@ -41,7 +41,7 @@ def simplified(builder: Builder, mask: Node, queries: int, keys: int) -> tuple[N
     causal, needed = any(term.hides_later_keys for term in terms.values()), [r for r in terms if terms[r].hides_others]
     if list(terms) == needed and needed[0].node.dtype == mask.dtype:
         return mask, causal
-    flags = [builder.view(read.node, _unrepeated(read.map)) for read in needed]
+    flags = [builder.view(read.node, read.map.unrepeated()) for read in needed]
     return functools.reduce(functools.partial(builder.apply, "bitwise_and"), flags) if flags else None, causal
 
 
@@ -74,7 +74,7 @@ def _term(read: Read) -> _Term:
     known = _TERMS.setdefault(read.node, {})
     if read.map not in known:
         try:
-            values = _through(_Values().of(read.node, _DEEPEST), read.map)
+            values = read.map.read(_Values().of(read.node, _DEEPEST))
         except _Data:
             return known.setdefault(read.map, _Term())
         seen, hidden = (values, ~values) if values.dtype == bool else (values == 0, values == -np.inf)
@@ -82,24 +82,6 @@ def _term(read: Read) -> _Term:
         causal = not earlier.all() and bool((hidden | earlier).all())
         known[read.map] = _Term(causal, not (seen | ~earlier if causal else seen).all())
     return known[read.map]
-
-
-def _unrepeated(index: IndexMap) -> IndexMap:
-    loops = index.loops
-    return IndexMap.of([size if loop in loops else 1 for loop, size in enumerate(index.sizes)], *index[1:])
-
-
-def _through(values: Any, index: IndexMap) -> Any:
-    """With a length of 1 along the loops that do not move."""
-    index = _unrepeated(index)
-    if index.is_identity(values.shape):
-        return values
-    loops = np.indices(index.sizes, sparse=True)
-    at = (
-        start + sum(step * i for step, i in zip(row, loops, strict=True) if step)
-        for row, start in zip(*index[1:], strict=True)
-    )
-    return np.reshape(values[tuple(at)], index.sizes)
 
 
 class _Data(Exception):
@@ -125,7 +107,7 @@ def _value(node: Node, inputs: list[Any]) -> Any:
         case nodes.Constant():
             return node.values
         case nodes.View():
-            return _through(inputs[0], node.map)
+            return node.map.read(inputs[0])
         case nodes.Reshape():
             return inputs[0].reshape(node.shape)
         case nodes.Concat():
@@ -139,7 +121,7 @@ def _value(node: Node, inputs: list[Any]) -> Any:
             for each in node.body:
                 given = [values[k] for k in each.arguments]
                 if each.op == "input":
-                    values.append(_through(inputs[each.detail], node.maps[each.detail]))
+                    values.append(node.maps[each.detail].read(inputs[each.detail]))
                 elif each.op == "number":
                     values.append(each.detail.value)
                 elif each.op in ("cast", "where"):

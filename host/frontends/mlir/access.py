@@ -15,7 +15,8 @@ from graphflow.host.frontends.mlir.values import Value, row_major
 from graphflow.host.ir.complex_formulas import partwise
 from graphflow.host.ir.function import Node, Shape
 from graphflow.host.ir.maps import IndexMap
-from graphflow.host.ir.nodes import View, splat_of
+from graphflow.host.ir.nodes import splat_of
+from graphflow.host.ir.passes.reads import Read
 
 #: A map that is not a strided view needs a table of indices, with at most this many.
 _MOST_INDICES = 1 << 26
@@ -96,8 +97,7 @@ class Access:
                     x = b.take(x, b.constant(self._table(expr, used)), len(exprs))
                     exprs += map(AffineExpr.dimension, used)
             index = self._linear(exprs)
-        index = index.on_loops(loops)
-        return x if index.is_identity(x.shape) else b.view(x, index)
+        return b.seen(x, index.on_loops(loops))
 
     def write(self, t: Translator, x: Value, values: Value, loops: Sequence[int]) -> Value:
         """The operand after those loops, which are one to one, have stored `values`."""
@@ -113,18 +113,11 @@ class Access:
             return b.update(x, index, values)
         if (number := splat_of(values)) is not None:
             return b.constant(number, shape=x.shape)
-        back = IndexMap.of(x.shape, index.array.T, [0] * len(loops))
-        return values if back.is_identity(values.shape) else b.view(values, back)
+        return b.seen(values, IndexMap.of(x.shape, index.array.T, [0] * len(loops)))
 
 
 def _unrepeated(t: Translator, x: Node) -> Node:
     if (number := splat_of(x)) is not None:
         return t.builder.constant(number)
-    index = IndexMap.identity(x.shape)
-    while isinstance(x, View):
-        index = index.then(x.map)
-        x = x.inputs[0]
-    moving = index.loops
-    sizes = [size if loop in moving else 1 for loop, size in enumerate(index.sizes)]
-    index = IndexMap.of(sizes, index.array, index.origin) if moving else index.on_loops([])
-    return x if index.is_identity(x.shape) else t.builder.view(x, index)
+    x, index = Read.of(x)
+    return t.builder.seen(x, index.unrepeated() if index.loops else index.on_loops([]))

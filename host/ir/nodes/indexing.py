@@ -49,8 +49,7 @@ class Take(Node):
         if self.known is None or self.known.ndim != 1:
             return []
         shifts, counts = np.unique(self.known.astype(np.int64) - np.arange(self.known.size), return_counts=True)
-        origin = [shifts[counts.argmax()] * (axis == self.axis) for axis in range(len(self.shape))]
-        index = IndexMap.of(self.shape, np.eye(len(self.shape)), origin)
+        index = IndexMap.sliced(self.shape, self.axis, shifts[counts.argmax()])
         return [Link(self, index, self.inputs[0])] if 2 * counts.max() > self.known.size else []
 
     def claim(self, position: int) -> Claim | None:

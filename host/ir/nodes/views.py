@@ -85,8 +85,7 @@ class Concat(Node):
     def links(self) -> list[Link]:
         rolled, links = self._rolled(), []
         for part, first in zip(self.inputs, np.cumsum([0, *(x.shape[self.axis] for x in self.inputs)]), strict=False):
-            origin = [first * (axis == self.axis) for axis in range(len(self.shape))]
-            links.append(Link(part, IndexMap.of(part.shape, np.eye(len(self.shape)), origin), self, carries=not rolled))
+            links.append(Link(part, IndexMap.sliced(part.shape, self.axis, first), self, carries=not rolled))
         # A roll lies as what was rolled does, so that only the edges of each block move.
         return links + (
             [Link(self, rolled.map._replace(sizes=self.shape), rolled.inputs[0], moves=False)] if rolled else []

@@ -151,9 +151,7 @@ class _Scores:
             self._products.add(_matrices(node))
             return _Linear(1.0, 0.0)
         if isinstance(node, nodes.Constant) and index.loops <= {rank - 2, rank - 1}:
-            rows, columns = np.indices(self._seen.shape, sparse=True)
-            at = (start + row[-2] * rows + row[-1] * columns for row, start in zip(*index[1:], strict=True))
-            return np.broadcast_to(node.values, node.shape)[tuple(at)]
+            return index.on_loops([rank - 2, rank - 1]).read(np.broadcast_to(node.values, node.shape))
         if not isinstance(node, nodes.Generic) or node.combiner or not depth:
             raise _Other
         values: list[Any] = []
@@ -211,8 +209,7 @@ def _with_heads_joined(function: Function) -> Function:
             inputs = tuple(side_by_side(k, Read.of(x).node) for k, x in enumerate(node.inputs))
             whole = replace(node, inputs=inputs, shape=inputs[0].shape, heads=node.heads * len(group))
             joined[key(old)] = builder.add(whole)
-        origin = [0] * last + [group.index(old) * node.shape[last]]
-        return builder.view(joined[key(old)], IndexMap.of(node.shape, np.eye(last + 1), origin))
+        return builder.view(joined[key(old)], IndexMap.sliced(node.shape, last, group.index(old) * node.shape[last]))
 
     return rewrite(function, rule) if found else function
 

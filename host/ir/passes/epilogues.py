@@ -29,6 +29,8 @@ def fuse_epilogues(function: Function) -> Function:
             return node
         if not isinstance(node, nodes.Generic) or node.combiner:
             return None
+        if any(each.dtype != node.dtype for each in node.body if each.op != "number"):
+            return None
         if fused := _fused_conv(builder, node, [x for x in own if isinstance(x, nodes.Conv)]):
             return fused
         return _fused(builder, node, [x for x in own if isinstance(x, nodes.Matmul) or x in reshaped])
@@ -39,7 +41,7 @@ def fuse_epilogues(function: Function) -> Function:
 
 def _fused(builder: Builder, node: nodes.Generic, products: Collection[Node]) -> Node | None:
     body = node.body
-    if not products or any(each.dtype != node.dtype for each in body if each.op != "number"):
+    if not products:
         return None
     activation, value = _activation(body)
     terms = _arguments(body, value) if value.op == "add" else [value]
@@ -68,7 +70,7 @@ def _fused(builder: Builder, node: nodes.Generic, products: Collection[Node]) ->
 def _fused_conv(builder: Builder, node: nodes.Generic, convolutions: Collection[nodes.Conv]) -> Node | None:
     """A convolution takes a residual too, which is added after its bias."""
     body = node.body
-    if not convolutions or any(each.dtype != node.dtype for each in body if each.op != "number"):
+    if not convolutions:
         return None
     activation, value = _activation(body)
     added: list[Instruction] = []
@@ -87,9 +89,9 @@ def _fused_conv(builder: Builder, node: nodes.Generic, convolutions: Collection[
         if x is conv or fused.residual:
             return None
         if index.loops <= {1} and not fused.biased:
-            fused = replace(fused, inputs=(*fused.inputs, _seen(builder, x, index.on_loops([1]))), biased=True)
+            fused = replace(fused, inputs=(*fused.inputs, builder.seen(x, index.on_loops([1]))), biased=True)
         elif not index.repeats:
-            fused = replace(fused, inputs=(*fused.inputs, _seen(builder, x, index)))
+            fused = replace(fused, inputs=(*fused.inputs, builder.seen(x, index)))
         else:
             return None
     return builder.add(replace(fused, activation=activation))
@@ -99,10 +101,6 @@ def _leads_to(node: nodes.Generic, term: Instruction, convolutions: Collection[n
     """Greatest for the term of a sum that the others should be added to."""
     x = node.inputs[term.detail] if term.op == "input" else None
     return 2 * (term.op == "add") + any(x is conv and not conv.activation for conv in convolutions)
-
-
-def _seen(builder: Builder, x: Node, index: IndexMap) -> Node:
-    return x if index.is_identity(x.shape) else builder.view(x, index)
 
 
 def _activation(body: Body) -> tuple[str | None, Instruction]:

@@ -14,6 +14,7 @@ from graphflow.host.ir import nodes
 from graphflow.host.ir.builder import Builder
 from graphflow.host.ir.function import Function, Node
 from graphflow.host.ir.maps import IndexMap
+from graphflow.host.ir.passes.reads import Read
 from graphflow.host.ir.passes.rewrite import until_settled
 
 #: Many passes end by folding views, and most of them have changed nothing.
@@ -31,14 +32,7 @@ def seen_through_views(node: nodes.Generic) -> nodes.Generic:
     if not any(isinstance(x, nodes.View) for x in node.inputs) and len(set(node.operands)) == len(node.inputs):
         return node
     code = BodyBuilder()
-
-    def operand(k: int) -> int:
-        x, index = node.operands[k]
-        while isinstance(x, nodes.View):
-            index, x = index.then(x.map), x.inputs[0]
-        return code.input(x, index)
-
-    return node.rebuilt(code, code.splice(node.body, operand))
+    return node.rebuilt(code, code.splice(node.body, lambda k: code.input(*Read.of(*node.operands[k]))))
 
 
 def _compose(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
@@ -66,7 +60,7 @@ def _compose(builder: Builder, node: Node, own: Collection[Node]) -> Node | None
 def _view(builder: Builder, x: Node, index: IndexMap) -> Node:
     if isinstance(x, nodes.View):
         index, x = index.then(x.map), x.inputs[0]
-    return x if index.is_identity(x.shape) else builder.view(x, index)
+    return builder.seen(x, index)
 
 
 def reshaped(builder: Builder, x: Node, shape: tuple[int, ...], only_user: bool) -> Node:

@@ -139,8 +139,7 @@ class _Slicer:
             return x
         if x in self._large:
             return self.computed(x, x.kept[axis] if isinstance(x, nodes.Generic) else axis, start, stop)
-        origin = _with((0,) * len(x.shape), axis, start)
-        return self._builder.view(x, IndexMap.of(_with(x.shape, axis, stop - start), np.eye(len(x.shape)), origin))
+        return self._builder.view(x, IndexMap.sliced(_with(x.shape, axis, stop - start), axis, start))
 
 
 def _with(values: tuple[int, ...], position: int, value: int) -> tuple[int, ...]:

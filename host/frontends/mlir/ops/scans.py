@@ -40,8 +40,7 @@ def _scan(t: Translator, op: Operation, x: Value, out: Value, accumulator: Value
     n = shape[axis]
 
     def part(whole: Node, first: int, count: int) -> Node:
-        sizes, origin = [*shape[:axis], count, *shape[axis + 1 :]], [first * (k == axis) for k in range(len(shape))]
-        return b.view(whole, IndexMap.of(sizes, IndexMap.identity(sizes).matrix, origin))
+        return b.view(whole, IndexMap.sliced([*shape[:axis], count, *shape[axis + 1 :]], axis, first))
 
     def shifted(terms: Node, first: Node) -> Node:
         return b.concat([b.reshape(first, part(terms, 0, 1).shape), part(terms, 0, n - 1)], axis)

@@ -108,6 +108,5 @@ def _backward(at: Site, pool: Pool, dy: Traced, *indices: Traced) -> Node:
 def _narrowed(at: Site, indices: Node) -> Node:
     """The tiles find int32 indices, and need not widen them for a backward pass."""
     if isinstance(indices, nodes.Generic) and indices.label == "cast" and indices.inputs[0].dtype == np.int32:
-        x, index = indices.operands[0]
-        return x if index.is_identity(x.shape) else at.builder.view(x, index)
+        return at.builder.seen(*indices.operands[0])
     return at.node(indices, np.dtype(np.int32))

@@ -15,7 +15,7 @@ from graphflow.host.frontends.numpy.traced import Traced
 from graphflow.host.frontends.torch.ops.registry import Site
 from graphflow.host.ir import nodes
 from graphflow.host.ir.function import Node
-from graphflow.host.ir.maps import IndexMap
+from graphflow.host.ir.passes.reads import Read
 from graphflow.host.ops.placement import buffer_bytes
 
 
@@ -37,17 +37,13 @@ def known(node: Node) -> np.ndarray | None:
         return None
     if isinstance(node, nodes.Reshape):
         return values.reshape(node.shape)
-    points, rows = np.indices(node.shape, sparse=True), zip(node.map.matrix, node.map.origin, strict=True)
-    picks = (start + sum(step * i for step, i in zip(row, points, strict=True) if step) for row, start in rows)
-    return np.broadcast_to(values[tuple(picks)], node.shape)
+    return np.broadcast_to(node.map.read(values), node.shape)
 
 
 def unexpanded(at: Site, x: Any) -> Traced:
     """With length 1 along each axis that only repeats its values."""
-    node, index = at.node(x), IndexMap.identity(x.shape)
-    while isinstance(node, nodes.View):
-        index, node = index.then(node.map), node.inputs[0]
-    return x[(*(slice(None if loop in index.loops else 1) for loop in range(x.ndim)), ...)]
+    loops = Read.of(at.node(x)).map.loops
+    return x[(*(slice(None if loop in loops else 1) for loop in range(x.ndim)), ...)]
 
 
 class Lookup:
