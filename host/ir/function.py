@@ -166,6 +166,24 @@ class Function:
     nodes: tuple[Node, ...]
     results: tuple[Node, ...]
 
+    def walk(self) -> Iterator[Node]:
+        """Its nodes and those of its regions, in the order in which they first run."""
+        for node in self.nodes:
+            for region in node.regions:
+                yield from region.walk()
+            yield node
+
+    def last_uses(self, *, through_views: bool = False) -> dict[Node, int]:
+        """The position of the last node that takes each value (or a view of it). A result's is past the end."""
+        last = dict.fromkeys(self.parameters, -1)
+        for position, node in enumerate(self.nodes):
+            last |= dict.fromkeys((node, *node.inputs), position)
+        last |= dict.fromkeys(self.results, len(self.nodes))
+        for node in reversed(self.nodes) if through_views else ():
+            for operand in node.inputs if node.is_view else ():
+                last[operand] = max(last[operand], last[node])
+        return last
+
     def users(self) -> dict[Node, list[Node | None]]:
         """The different nodes that use each value. None stands for the function's caller."""
         users: dict[Node, list[Node | None]] = {node: [] for node in (*self.parameters, *self.nodes)}
@@ -176,14 +194,14 @@ class Function:
             users[result].append(None)
         return users
 
-    def fingerprint(self) -> tuple[Any, ...]:
+    def fingerprint(self, *, scopes: bool = True) -> tuple[Any, ...]:
         """Equal for two functions that do the same in the same way. It holds the values of their constants."""
         numbers = {node: number for number, node in enumerate((*self.parameters, *self.nodes))}
         nodes = tuple(
             (
-                (type(node), node.shape, node.dtype, node.source, node.path, *node.attributes().values()),
+                (type(node), node.shape, node.dtype, node.source, scopes and node.path, *node.attributes().values()),
                 tuple(numbers[operand] for operand in node.inputs),
-                tuple(region.fingerprint() for region in node.regions),
+                tuple(region.fingerprint(scopes=scopes) for region in node.regions),
             )
             for node in numbers
         )

@@ -14,7 +14,6 @@ from graphflow.host.ir.function import Function, Node
 from graphflow.host.ir.maps import IndexMap
 from graphflow.host.ir.placement.claims import claims_in
 from graphflow.host.ir.placement.groups import grouped
-from graphflow.host.ir.placement.liveness import last_uses
 from graphflow.host.ir.placement.numbering import renumbered
 from graphflow.host.ir.placement.pieces import in_pieces
 from graphflow.host.ir.placement.search import Placement
@@ -196,7 +195,7 @@ class Lowering:
         self._function = function = replace(function, nodes=tuple(node for group in groups for node in group))
         self._levels: dict[Node, Levels] = {}
         self._groups = {group[0]: group for group in groups}
-        self._last_use, self._position = last_uses(function), -1
+        self._last_use, self._position = function.last_uses(), -1
         self._values: dict[Node, Value] = {}
         self._brought: dict[tuple[Node, object], gf.Tensor] = {}
         self._in_parts: set[Node] = set()

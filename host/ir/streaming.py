@@ -16,7 +16,7 @@ import graphflow as gf
 from graphflow.host.ir import nodes
 from graphflow.host.ir.fetches import with_fetches
 from graphflow.host.ir.function import Function, Node
-from graphflow.host.ir.placement.liveness import live_bytes, walk
+from graphflow.host.ir.placement.liveness import live_bytes
 
 #: The shares of the tiles that values may fill, in the order in which they are tried. Steps need buffers too.
 FILLS = 0.75, 0.55, 0.3
@@ -71,12 +71,12 @@ def _weights(function: Function, changed: Collection[Node]) -> list[Node]:
     pinned = {*changed, *function.results}
     for node in function.parameters:
         pinned.update((node, node.beside) if isinstance(node, nodes.Parameter) and node.beside else ())
-    for node in walk(function):
+    for node in function.walk():
         own = node.inputs[: len(node.inputs) - len(nodes.captured_by(node))]
         pinned.update(
             own if node.regions else own[:1] if node.overwrites and not isinstance(node, nodes.Generic) else ()
         )
-    stored = (*function.parameters, *(node for node in walk(function) if isinstance(node, nodes.Constant)))
+    stored = (*function.parameters, *(node for node in function.walk() if isinstance(node, nodes.Constant)))
     return [node for node in stored if node.size and node not in pinned and nodes.splat_of(node) is None]
 
 

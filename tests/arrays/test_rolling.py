@@ -9,7 +9,6 @@ from support.ir_interpreter import interpret
 import graphflow as gf
 from graphflow import host
 from graphflow.host.ir import nodes
-from graphflow.host.ir.placement.liveness import walk
 
 TARGET = gf.Target.mk2(tiles_per_chip=4)
 X = np.linspace(-1, 1, 200 * 6, dtype=np.float32).reshape(200, 6)
@@ -81,7 +80,7 @@ def test_the_values_are_numpys(function):
 
 @pytest.mark.parametrize("function", [jacobi, leapfrog, forced, nested, last_temporary])
 def test_more_rounds_take_no_more_nodes(function):
-    fewer, more = (len(list(walk(optimised(function, X, rounds)))) for rounds in (85, 95))
+    fewer, more = (len(list(optimised(function, X, rounds).walk())) for rounds in (85, 95))
     assert more == fewer
 
 

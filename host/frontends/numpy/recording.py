@@ -35,7 +35,6 @@ from graphflow.host.frontends.numpy.trees import Tree
 from graphflow.host.ir import nodes
 from graphflow.host.ir.function import Function
 from graphflow.host.ir.nodes.pairs import real_nodes
-from graphflow.host.ir.placement.liveness import walk
 from graphflow.host.ir.promotions import Promotions, accidents
 
 
@@ -74,11 +73,11 @@ class Recording:
     @property
     def calls_own_op(self) -> bool:
         """Whether a user's op runs as it is lowered, and so may read what tracing did not see."""
-        return any(isinstance(node, nodes.Call) and not node.temporary for node in walk(self.function))
+        return any(isinstance(node, nodes.Call) and not node.temporary for node in self.function.walk())
 
     @property
     def has_matrices(self) -> bool:
-        return any(isinstance(node, nodes.SparseProduct) for node in walk(self.function))
+        return any(isinstance(node, nodes.SparseProduct) for node in self.function.walk())
 
     def handles_in(self, call: Call) -> list[Any]:
         return [call.arrays[each] if isinstance(each, int) else each for each in self.handles]

@@ -24,7 +24,6 @@ from graphflow.host.frontends.torch.translator import NoShape, TorchTrace, Trans
 from graphflow.host.ir.function import Function, Node, Scope
 from graphflow.host.ir.nodes.pairs import real_nodes
 from graphflow.host.ir.passes.rewrite import pruned
-from graphflow.host.ir.placement.liveness import walk
 
 #: The source of the input that seeds a call's random numbers.
 SEED = object()
@@ -160,7 +159,7 @@ class Tracer:
         return self._scopes[path]
 
     def _refuse(self, function: Function) -> None:
-        missing = (node for node in walk(function) if isinstance(node, Unsupported))
+        missing = (node for node in function.walk() if isinstance(node, Unsupported))
         faults = [*(Fault(n.op, n.reason, Place(n.path, n.source)) for n in missing), *self.interpreter.faults]
         places: dict[tuple[str, str], dict[str, None]] = {}
         for op, reason, (scopes, source) in faults:

@@ -19,7 +19,6 @@ from graphflow.host.ir.maps import IndexMap
 from graphflow.host.ir.passes.reads import Read, applied
 from graphflow.host.ir.passes.rewrite import rewrite
 from graphflow.host.ir.passes.views import fold_views
-from graphflow.host.ir.placement.liveness import walk
 
 #: A mask of this or less stands for minus infinity.
 _MASKED = -1e9
@@ -40,7 +39,7 @@ def recognise_attention(function: Function) -> Function:
 
     Only in float32: the op would not round 16-bit scores as NumPy does.
     """
-    if not any(isinstance(node, nodes.Softmax) for node in walk(function)):
+    if not any(isinstance(node, nodes.Softmax) for node in function.walk()):
         return function
     return fold_views(rewrite(_with_heads_joined(fold_views(rewrite(function, _recognise))), _unpacked))
 
@@ -186,7 +185,7 @@ def _applied(instruction: Instruction, given: list[Any]) -> Any:
 
 def _with_heads_joined(function: Function) -> Function:
     groups: dict[Hashable, list[_Packed]] = defaultdict(list)
-    found = [node for node in walk(function) if isinstance(node, _Packed)]
+    found = [node for node in function.walk() if isinstance(node, _Packed)]
 
     def key(node: _Packed) -> Hashable:
         return node.shape, node.heads, node.scale, *(Read.of(x).node for x in node.inputs)

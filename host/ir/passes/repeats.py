@@ -53,15 +53,11 @@ def _kind(node: Node) -> tuple[object, ...]:
         own: Hashable = node.sizes, node.maps, node.reduced, node.combiner, *body
     elif isinstance(node, nodes.View | nodes.Update):
         own = node.map.sizes, node.map.matrix
+    elif isinstance(node, nodes.Constant):
+        own = ()
     else:
-        own = () if isinstance(node, nodes.Constant) else (*node.attributes().values(), *map(_exactly, node.regions))
+        own = *node.attributes().values(), *(region.fingerprint(scopes=False) for region in node.regions)
     return type(node), node.shape, node.dtype, node.source, len(node.inputs), own
-
-
-def _exactly(function: Function) -> Hashable:
-    number = {node: k for k, node in enumerate((*function.parameters, *function.nodes))}
-    each = ((_kind(node), *node.attributes().values(), *(number[x] for x in node.inputs)) for node in number)
-    return *each, *(number[node] for node in function.results)
 
 
 def _periods(kinds: Ints) -> set[int]:

@@ -19,7 +19,6 @@ from graphflow.host.ir.function import Function, Node
 from graphflow.host.ir.maps import IndexMap
 from graphflow.host.ir.passes.repeats import Repeat, repeats_in
 from graphflow.host.ir.passes.rewrite import pruned
-from graphflow.host.ir.placement.liveness import last_uses
 
 #: A value may be needed this many rounds after its own, as in a leapfrog scheme.
 _MOST_LAG = 4
@@ -44,7 +43,7 @@ def roll_loops(function: Function) -> Function:
 
 
 def _rolled_once(function: Function) -> Function | None:
-    last = last_uses(function)
+    last = function.last_uses()
     loops: dict[int, _Loop] = {}
     taken = np.zeros(len(function.nodes), bool)
     for found in repeats_in(function):

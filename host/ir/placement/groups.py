@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from graphflow.host.ir import nodes
 from graphflow.host.ir.function import Function, Node
-from graphflow.host.ir.placement.liveness import last_uses
 
 #: How many nodes and groups a reduction may pass, which bounds the time that the search takes.
 _REACH = 64
@@ -79,10 +78,7 @@ def _cannot_fail(node: Node) -> bool:
 
 class _Lives:
     def __init__(self, function: Function, writable: Collection[Node]) -> None:
-        self._until, self._results = last_uses(function), set(function.results)
-        for node in reversed(function.nodes):
-            for operand in node.inputs if node.is_view else ():
-                self._until[operand] = max(self._until[operand], self._until[node])
+        self._until, self._results = function.last_uses(through_views=True), set(function.results)
         self._lasting = set(function.parameters).difference(writable)
 
     def added(self, early: list[Node], late: list[Node], position: int) -> float:

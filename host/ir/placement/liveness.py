@@ -2,28 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from graphflow.host.ir import nodes
 from graphflow.host.ir.function import Function, Node
-
-
-def walk(function: Function) -> Iterator[Node]:
-    """Its nodes and those of its regions, in the order in which they first run."""
-    for node in function.nodes:
-        for region in node.regions:
-            yield from walk(region)
-        yield node
-
-
-def last_uses(function: Function) -> dict[Node, int]:
-    """The position of the last node that takes each value. A result's is past the end."""
-    last = dict.fromkeys(function.parameters, -1)
-    for position, node in enumerate(function.nodes):
-        last |= dict.fromkeys((node, *node.inputs), position)
-    return last | dict.fromkeys(function.results, len(function.nodes))
 
 
 def live_bytes(
@@ -37,7 +21,7 @@ def live_bytes(
 
 def stored_bytes(function: Function, counts: Callable[[Node], bool] = lambda node: True) -> int:
     """Of its inputs and constants."""
-    values = (node for node in (*function.parameters, *walk(function)) if _lasts(node))
+    values = (node for node in (*function.parameters, *function.walk()) if _lasts(node))
     return sum(node.nbytes for node in values if nodes.splat_of(node) is None and counts(node))
 
 
@@ -53,10 +37,7 @@ def _count(
     live: dict[Node, int],
     top: bool,
 ) -> None:
-    end, until = len(function.nodes), last_uses(function)
-    for node in reversed(function.nodes):
-        for operand in node.inputs if node.is_view else ():
-            until[operand] = max(until[operand], until[node])
+    end, until = len(function.nodes), function.last_uses(through_views=True)
     position = {node: number for number, node in enumerate(function.nodes)}
     #: The value whose variable each one is in, and when that is first and last needed.
     home = {node: node for node in writable}

@@ -16,7 +16,6 @@ import graphflow as gf
 from graphflow.host.ir import nodes
 from graphflow.host.ir.function import Function, Node
 from graphflow.host.ir.passes.rewrite import pruned
-from graphflow.host.ir.placement.liveness import walk
 
 #: An input of a node, or a result of a region.
 _Use = tuple[Node | Function, int]
@@ -35,7 +34,7 @@ class _Site:
 
 def renumbered(function: Function, graph: gf.Graph) -> Function:
     """The same function. Where products that share vectors disagree, the one in the innermost loop has its way."""
-    products = [node for node in walk(function) if isinstance(node, nodes.SparseProduct) and node.size]
+    products = [node for node in function.walk() if isinstance(node, nodes.SparseProduct) and node.size]
     orders: dict[Node, np.ndarray | None] = {node: node.order(graph) for node in products}
     if all(order is None for order in orders.values()):
         return function

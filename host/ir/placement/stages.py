@@ -8,7 +8,7 @@ from typing import NamedTuple
 import graphflow as gf
 from graphflow.host.ir import nodes
 from graphflow.host.ir.function import Function, Node
-from graphflow.host.ir.placement.liveness import live_bytes, walk
+from graphflow.host.ir.placement.liveness import live_bytes
 from graphflow.host.ir.rules import WEIGHT, Claim
 from graphflow.host.ops.chips import Stage, stages_for
 
@@ -42,7 +42,7 @@ def staged(
     donated: Collection[Node],
 ) -> Staging:
     """`claims` tell where a layer starts. The `given` parameters have their tiles already."""
-    order, whole = list(walk(function)), Stage(graph, range(graph.target.chips))
+    order, whole = list(function.walk()), Stage(graph, range(graph.target.chips))
     layer_of, sizes = _layers(function, order, claims)
     together = Staging(dict.fromkeys(layer_of, whole), live_bytes(function, donated))
     # Weights that are streamed come through every chip's channels at once.
