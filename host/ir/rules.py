@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import graphflow as gf
+from graphflow.host.ir.maps import IndexMap
 
 if TYPE_CHECKING:
     from graphflow.host.ir.function import Node
-    from graphflow.host.ir.maps import IndexMap
 
 
 class Link(NamedTuple):
@@ -22,6 +22,11 @@ class Link(NamedTuple):
     carries: bool = True
     #: Whether elements that meet on different tiles have to be exchanged.
     moves: bool = True
+
+    @staticmethod
+    def between(near: Node, far: Node) -> Link:
+        """Of two values of one shape, whose elements meet one to one."""
+        return Link(near, IndexMap.identity(near.shape), far)
 
 
 class Work(NamedTuple):

@@ -3,13 +3,14 @@
 from graphflow.host.ir.nodes.calls import Call, Callee, Random, Returned
 from graphflow.host.ir.nodes.control import If, Loop, Result, While, captured_by, passed_in, passed_through
 from graphflow.host.ir.nodes.convolutions import Conv, Image, Pooling
-from graphflow.host.ir.nodes.data import Constant, Parameter, Points, Stored, splat_of
+from graphflow.host.ir.nodes.data import Constant, Parameter, Stored, splat_of
 from graphflow.host.ir.nodes.effects import Check, Emit
 from graphflow.host.ir.nodes.generic import Generic
 from graphflow.host.ir.nodes.indexing import Put, Take
 from graphflow.host.ir.nodes.layers import Attention, LayerNorm
 from graphflow.host.ir.nodes.matmul import Matmul
 from graphflow.host.ir.nodes.ordering import Edges, Histogram, Scan, Search, Sort
+from graphflow.host.ir.nodes.points import Points
 from graphflow.host.ir.nodes.remote import Fetch, FetchRows
 from graphflow.host.ir.nodes.row_lookups import PutAlong, TakeAlong
 from graphflow.host.ir.nodes.softmax import Softmax

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import graphflow as gf
 from graphflow.host.ir.function import Node
-from graphflow.host.ir.maps import IndexMap
 from graphflow.host.ir.nodes.data import splat_of
 from graphflow.host.ir.rules import Link
 
@@ -127,4 +126,4 @@ def passed_through(node: Node) -> list[tuple[Node, Node]]:
 
 
 def _alike(near: Sequence[Node], far: Sequence[Node]) -> list[Link]:
-    return [Link(a, IndexMap.identity(a.shape), b) for a, b in zip(near, far, strict=False) if a is not b]
+    return [Link.between(a, b) for a, b in zip(near, far, strict=False) if a is not b]

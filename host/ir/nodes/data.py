@@ -16,11 +16,6 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Points(Node):
-    """The points of an op's loops. It is in no function: it only gives the layout pass something to lay out."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Stored(Node):
     """Data that is on the tiles before a run."""
 

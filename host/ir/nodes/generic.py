@@ -18,7 +18,8 @@ from graphflow.codelets.scalar.formulas import Varies, formula_of
 from graphflow.host.ir.function import Node
 from graphflow.host.ir.halos import middle_of, runs_along_rows, windows_of
 from graphflow.host.ir.maps import IndexMap
-from graphflow.host.ir.nodes.data import Constant, Points
+from graphflow.host.ir.nodes.data import Constant
+from graphflow.host.ir.nodes.points import Points
 from graphflow.host.ir.rules import Claim, Link, Work
 from graphflow.host.ir.values import Part, Value
 from graphflow.host.ops.elementwise.nests import Base, Nest, Window

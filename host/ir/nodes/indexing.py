@@ -77,7 +77,7 @@ class Put(Node):
         return self.inputs[0]
 
     def links(self) -> list[Link]:
-        return [Link(self, IndexMap.identity(self.shape), self.inputs[0])]
+        return [Link.between(self, self.inputs[0])]
 
     def lower(self, into: Lowering, x: gf.Tensor, indices: gf.Tensor, updates: gf.Tensor, /) -> gf.Tensor:
         if self.adds and splat_of(self.inputs[0]) is not None and math.prod(self.shape[self.axis + 1 :]) > 1:

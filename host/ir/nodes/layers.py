@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from graphflow.codelets.attention_costs import Task
 from graphflow.codelets.costs import op_cycles
 from graphflow.codelets.dtypes import loaded
 from graphflow.host.ir.function import Node, Shape
-from graphflow.host.ir.maps import IndexMap
 from graphflow.host.ir.nodes.calls import Call, Callee, Returned
-from graphflow.host.ir.nodes.data import Points
-from graphflow.host.ir.rules import Link, Work
+from graphflow.host.ir.nodes.matmul import in_coarse_steps
+from graphflow.host.ir.nodes.points import AtEachValue
+from graphflow.host.ir.rules import Work
 from graphflow.host.ops.attention import dot_product
 from graphflow.host.ops.attention.planning import Problem, plan_sweep
 from graphflow.host.ops.nn.layer_norm import layer_norm, rms_norm
@@ -27,9 +27,6 @@ from graphflow.host.ops.placement import buffer_bytes
 if TYPE_CHECKING:
     from graphflow.host.ir.builder import Builder
     from graphflow.host.ir.lowering import Lowering
-
-#: A layer may borrow a tile's room in this many steps, so that like layers share a plan.
-_ROOM_STEPS = 16
 
 
 def called(
@@ -49,7 +46,7 @@ def called(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LayerNorm(Node):
+class LayerNorm(AtEachValue):
     """Inputs `(x, gain, bias)`: `(x - mean) / sqrt(variance + eps) * gain + bias`, along the last axis.
 
     With no bias it is RMS norm, which takes the mean for 0.
@@ -74,18 +71,11 @@ class LayerNorm(Node):
     def _op(self) -> Callable[..., Sequence[gf.Tensor]]:
         return layer_norm if self.centred else rms_norm
 
-    @cached_property
-    def points(self) -> Node:
-        return Points(shape=self.shape, dtype=self.dtype)
-
     def work(self, target: gf.Target) -> Work:
         operations = "add multiply multiply multiply"
         if self.centred:
             operations = "subtract add subtract add multiply subtract subtract multiply add"
         return Work(self.points, op_cycles(operations, self.dtype, target), (len(self.shape) - 1,), "runs")
-
-    def links(self) -> list[Link]:
-        return [Link(self.points, IndexMap.identity(self.shape), x) for x in (self.inputs[0], self)]
 
     def along(self, axis: int) -> tuple[int | None, ...] | None:
         return None if axis == len(self.shape) - 1 else (axis, None, None)[: len(self.inputs)]
@@ -122,8 +112,7 @@ class Attention(Node):
         return float(plan_sweep(target, problem, buffer_bytes(gf.Graph(target)), host_slack).cycles)
 
     def lower(self, into: Lowering, /, *inputs: gf.Tensor) -> gf.Tensor:
-        step = max(1, into.graph.target.usable_bytes // _ROOM_STEPS)
-        room = min(max(1, into.placement.room(self) // step) * step, buffer_bytes(into.graph))
+        room = min(in_coarse_steps(into.graph, into.placement.room(self)), buffer_bytes(into.graph))
         return into.owned(self, self._add(room, into.graph, into.program, *inputs)[0])
 
     def _add(self, room: int | None, graph: gf.Graph, program: gf.Sequence, *inputs: gf.Tensor) -> list[gf.Tensor]:

@@ -76,10 +76,15 @@ class Matmul(Node):
         return into.laid_out(self, product)
 
 
-def borrowed(graph: gf.Graph, room: int) -> float | None:
-    """In coarse steps, so that like layers share a plan. None where the room is more than a product would take."""
+def in_coarse_steps(graph: gf.Graph, room: int) -> int:
+    """The bytes of a tile that a layer may borrow, rounded so that like layers share a plan."""
     step = max(1, graph.target.usable_bytes // 16)
-    return None if room >= allowance(graph.target, None) else max(1, room // step) * step
+    return max(1, room // step) * step
+
+
+def borrowed(graph: gf.Graph, room: int) -> float | None:
+    """None where the room is more than a product would take."""
+    return None if room >= allowance(graph.target, None) else in_coarse_steps(graph, room)
 
 
 def _windows(into: Lowering, node: Node) -> Windows | None:

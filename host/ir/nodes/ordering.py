@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 import graphflow as gf
@@ -13,8 +12,7 @@ from graphflow.codelets.searching import compared, counting_work, search_work
 from graphflow.codelets.sort_keys import keys_for
 from graphflow.codelets.sorting import sorting_work
 from graphflow.host.ir.function import Node
-from graphflow.host.ir.maps import IndexMap
-from graphflow.host.ir.nodes.data import Points
+from graphflow.host.ir.nodes.points import AlongAxis, AtEachValue
 from graphflow.host.ir.rules import Link, Work
 from graphflow.host.ops.scan.scans import scan
 from graphflow.host.ops.sort.bitonic import argsort, sort
@@ -28,30 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _AtEachValue(Node):
-    """An op that works where its first input lies."""
-
-    @cached_property
-    def points(self) -> Node:
-        return Points(shape=self.inputs[0].shape, dtype=self.inputs[0].dtype)
-
-    def meeting(self, *others: Node) -> list[Link]:
-        return [Link(self.points, IndexMap.identity(self.points.shape), x) for x in (self.inputs[0], *others)]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _AlongAxis(_AtEachValue):
-    axis: int
-
-    def links(self) -> list[Link]:
-        return self.meeting(self)
-
-    def along(self, axis: int) -> tuple[int] | None:
-        return None if axis == self.axis else (axis,)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Scan(_AlongAxis):
+class Scan(AlongAxis):
     """The running totals along an axis, by a combiner as a `Generic` has. Its dtype can hold its input's values."""
 
     combiner: str
@@ -70,7 +45,7 @@ class Scan(_AlongAxis):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sort(_AlongAxis):
+class Sort(AlongAxis):
     """`np.sort`, or with `indices` a stable `np.argsort`."""
 
     indices: bool = False
@@ -90,7 +65,7 @@ class Sort(_AlongAxis):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Search(_AtEachValue):
+class Search(AtEachValue):
     """`np.searchsorted`. Its inputs are the values and then the table."""
 
     side: str
@@ -98,9 +73,6 @@ class Search(_AtEachValue):
     def work(self, target: gf.Target) -> Work:
         values, table = self.inputs
         return Work(self.points, search_work(table.size, compared(values.dtype, table.dtype), target), (), "runs")
-
-    def links(self) -> list[Link]:
-        return self.meeting(self)
 
     def along(self, axis: int) -> tuple[int, None]:
         return axis, None
@@ -110,7 +82,7 @@ class Search(_AtEachValue):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Histogram(_AtEachValue):
+class Histogram(AtEachValue):
     """The counts of its first input's values in bins. Then come their weights, if it is `weighted`, and last the edges.
 
     With no edges, each value is the number of its bin. `even` edges are equally far apart.
@@ -130,7 +102,7 @@ class Histogram(_AtEachValue):
         )
 
     def links(self) -> list[Link]:
-        return self.meeting(*self.inputs[1 : 1 + self.weighted])
+        return [Link.between(self.points, x) for x in self.inputs[: 1 + self.weighted]]
 
     def lower(self, into: Lowering, /, *inputs: gf.Tensor) -> gf.Tensor:
         x, weights, edges = self.parted(inputs)

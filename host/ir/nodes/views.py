@@ -125,7 +125,7 @@ class Move(Node):
         return order if order and order[long[-1]] != long[-1] else None
 
     def links(self) -> list[Link]:
-        return [] if self._order() else [Link(self, IndexMap.identity(self.shape), self.inputs[0])]
+        return [] if self._order() else [Link.between(self, self.inputs[0])]
 
     def claim(self, position: int) -> Claim | None:
         if not (order := self._order()):
@@ -164,7 +164,7 @@ class Pinned(Node):
         )
 
     def links(self) -> list[Link]:
-        return [Link(self, IndexMap.identity(self.shape), self.inputs[0])]
+        return [Link.between(self, self.inputs[0])]
 
     def lower(self, into: Lowering, x: gf.Tensor, /) -> gf.Tensor:
         if into.is_at_hand(self, IndexMap.identity(self.shape), self.inputs[0]):
@@ -188,7 +188,7 @@ class Update(Node):
 
     def links(self) -> list[Link]:
         x, update = self.inputs
-        return [Link(self, IndexMap.identity(self.shape), x), Link(update, self.map, self)]
+        return [Link.between(self, x), Link(update, self.map, self)]
 
     def lower(self, into: Lowering, x: gf.Tensor, update: gf.Tensor, /) -> gf.Tensor:
         result = into.changeable(self)
