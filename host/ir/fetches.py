@@ -91,8 +91,8 @@ class _Rewriter:
         """Its regions fetch for themselves whatever they captured."""
         captured, regions = nodes.captured_by(node), []
         for region in node.regions:
-            inner = zip(captured, region.parameters[len(region.parameters) - len(captured) :], strict=True)
-            parts = self._parts | {parameter: self._parts[outer] for outer, parameter in inner if outer in self._parts}
+            inner = nodes.captures(node, region).items()
+            parts = self._parts | {parameter: self._parts[outer] for parameter, outer in inner if outer in self._parts}
             regions.append(_Rewriter(self._target, self._batch, parts).of(region))
         inputs = [*node.inputs[: len(node.inputs) - len(captured)], *(x for x in captured if x not in self._parts)]
         return node.replaced(inputs=tuple(map(self._value, inputs)), regions=tuple(regions))

@@ -485,7 +485,7 @@ class Lowering:
         own = {value.variable: value.lent_to(inner) for value in (*state, *places) if value}
         for parameter, value in zip(function.parameters, state, strict=False):
             inner.bind(parameter, own[value.variable])
-        for parameter, outer in zip(function.parameters[len(state) :], nodes.captured_by(node), strict=True):
+        for parameter, outer in nodes.captures(node, function).items():
             inner.bind(parameter, self.value(outer))
         wanted = [place and own[place.variable] for place in places]
         results = inner.run(wanted, self._path)

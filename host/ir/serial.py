@@ -40,9 +40,9 @@ def report_serial(graph: gf.Graph, function: Function, steps: Sequence[gf.Comput
 def _arithmetic(function: Function, runs: int) -> Iterator[tuple[Node, int]]:
     """With how often each runs. A loop whose length is data counts once."""
     for node in function.nodes:
-        rounds = nodes.splat_of(node.inputs[0]) if isinstance(node, nodes.Loop) else None
+        rounds = nodes.known_rounds(node)
         for region in node.regions:
-            yield from _arithmetic(region, runs * (1 if rounds is None else max(0, int(rounds))))
+            yield from _arithmetic(region, runs * (1 if rounds is None else rounds))
         moves = isinstance(node, nodes.Update | nodes.Put | nodes.Take | nodes.Result | nodes.Returned)
         if node.inputs and not (moves or node.is_view or node.regions or node.acts):
             yield node, runs

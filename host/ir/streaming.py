@@ -73,9 +73,7 @@ def _weights(function: Function, changed: Collection[Node]) -> list[Node]:
         pinned.update((node, node.beside) if isinstance(node, nodes.Parameter) and node.beside else ())
     for node in function.walk():
         own = node.inputs[: len(node.inputs) - len(nodes.captured_by(node))]
-        pinned.update(
-            own if node.regions else own[:1] if node.overwrites and not isinstance(node, nodes.Generic) else ()
-        )
+        pinned.update(own if node.regions else own[:1] if node.overwrites else ())
     stored = (*function.parameters, *(node for node in function.walk() if isinstance(node, nodes.Constant)))
     return [node for node in stored if node.size and node not in pinned and nodes.splat_of(node) is None]
 

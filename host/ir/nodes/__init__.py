@@ -1,7 +1,17 @@
 """The IR's ops, a family to a file. Each says how it is lowered."""
 
 from graphflow.host.ir.nodes.calls import Call, Callee, Random, Returned
-from graphflow.host.ir.nodes.control import If, Loop, Result, While, captured_by, passed_in, passed_through
+from graphflow.host.ir.nodes.control import (
+    If,
+    Loop,
+    Result,
+    While,
+    captured_by,
+    captures,
+    known_rounds,
+    passed_in,
+    passed_through,
+)
 from graphflow.host.ir.nodes.convolutions import Conv, Image, Pooling
 from graphflow.host.ir.nodes.data import Constant, Parameter, Stored, splat_of
 from graphflow.host.ir.nodes.effects import Check, Emit
@@ -61,6 +71,8 @@ __all__ = [
     "View",
     "While",
     "captured_by",
+    "captures",
+    "known_rounds",
     "passed_in",
     "passed_through",
     "splat_of",

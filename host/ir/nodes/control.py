@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import graphflow as gf
-from graphflow.host.ir.function import Node
+from graphflow.host.ir.function import Function, Node
 from graphflow.host.ir.nodes.data import splat_of
 from graphflow.host.ir.rules import Link
 
@@ -50,10 +50,10 @@ class Loop(Node):
         return _alike(state, self.inputs[1:]) + _alike(state, region.results)
 
     def lower(self, into: Lowering, count: gf.Tensor, /, *inputs: gf.Tensor) -> list[Value]:
-        (region,), known = self.regions, splat_of(self.inputs[0])
+        (region,), known = self.regions, known_rounds(self)
         state = into.state(self, region.parameters[: len(region.results)], self.inputs[1:])
         body, _ = into.region(self, region, state, state)
-        into.program.add(gf.Repeat(count if known is None else max(0, int(known)), body))
+        into.program.add(gf.Repeat(count if known is None else known, body))
         return state
 
 
@@ -105,15 +105,25 @@ def captured_by(node: Node) -> tuple[Node, ...]:
     return node.inputs[state + (not isinstance(node, While)) :]
 
 
+def captures(node: Node, region: Function) -> dict[Node, Node]:
+    """For each of the region's parameters that is not its own, the value outside that it stands for."""
+    captured = captured_by(node)
+    return dict(zip(region.parameters[len(region.parameters) - len(captured) :], captured, strict=True))
+
+
+def known_rounds(node: Node) -> int | None:
+    """Of a `Loop` whose count is a constant."""
+    count = splat_of(node.inputs[0]) if isinstance(node, Loop) else None
+    return None if count is None else max(0, int(count))
+
+
 def passed_in(node: Node) -> list[tuple[Node, Node]]:
     """Each of its inputs that a region takes, with the parameter that it becomes."""
     if not node.regions:
         return []
-    captured, first = captured_by(node), node.regions[0].parameters
+    first = node.regions[0].parameters
     pairs = list(zip(node.inputs[len(node.inputs) - len(first) :], first, strict=True))
-    for region in node.regions[1:]:
-        pairs += zip(captured, region.parameters[len(region.parameters) - len(captured) :], strict=True)
-    return pairs
+    return pairs + [(outer, inner) for region in node.regions[1:] for inner, outer in captures(node, region).items()]
 
 
 def passed_through(node: Node) -> list[tuple[Node, Node]]:

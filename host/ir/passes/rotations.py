@@ -28,14 +28,14 @@ def unroll_rotations(function: Function) -> Function:
     def rule(builder: Builder, node: Node, own: Collection[Node]) -> Node | None:
         if isinstance(node, nodes.Result) and node.inputs[0] in finals:
             return finals[node.inputs[0]][node.index]
-        if not isinstance(node, nodes.Loop) or (count := nodes.splat_of(node.inputs[0])) is None:
+        if (count := nodes.known_rounds(node)) is None:
             return None
         # Rounds would share the regions inside them, and each would send to the host by a stream of its own.
         if any(inner.regions or isinstance(inner, nodes.Emit) for inner in node.regions[0].nodes):
             return None
         (body,), captured = node.regions, nodes.captured_by(node)
         period = _period(body)
-        if not 1 < period <= min(_MOST_ROUNDS, int(count) // 2) or len(body.nodes) > _MOST_NODES:
+        if not 1 < period <= min(_MOST_ROUNDS, count // 2) or len(body.nodes) > _MOST_NODES:
             return None
 
         def rounds(state: Sequence[Node], times: int) -> Sequence[Node]:
@@ -46,7 +46,7 @@ def unroll_rotations(function: Function) -> Function:
                 state = [new[result] for result in body.results]
             return state
 
-        whole, rest = divmod(int(count), period)
+        whole, rest = divmod(count, period)
         state = builder.loop(
             builder.constant(whole), node.inputs[1:][: len(body.results)], lambda *s: rounds(s, period)
         )

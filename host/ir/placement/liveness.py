@@ -59,5 +59,5 @@ def _count(
     for node, held in zip(function.nodes, (outside + np.cumsum(changes)).tolist(), strict=False):
         live[node] = held
         for region in node.regions:
-            own = region.parameters[: len(region.parameters) - len(nodes.captured_by(node))]
-            _count(region, set(own), held, counts, live, top=False)
+            own = set(region.parameters).difference(nodes.captures(node, region))
+            _count(region, own, held, counts, live, top=False)

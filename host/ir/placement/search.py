@@ -150,13 +150,12 @@ class Placement:
 
     def _enter(self, function: Function, rounds: int) -> None:
         for node in function.nodes:
-            stage, captured = self._stage[node], nodes.captured_by(node)
+            stage = self._stage[node]
             self._same |= {parameter: state for state, parameter in nodes.passed_through(node)}
             for region in node.regions:
-                own = len(region.parameters) - len(captured)
-                self._free.update(region.parameters[:own])
-                for outer, inner in zip(captured, region.parameters[own:], strict=True):
-                    self._same[inner] = self._same.get(outer, outer)
+                captures = nodes.captures(node, region)
+                self._free.update(each for each in region.parameters if each not in captures)
+                self._same |= {inner: self._same.get(outer, outer) for inner, outer in captures.items()}
                 self._enter(region, min(_MOST_ROUNDS, rounds * _rounds_of(node)))
             self._fullest[stage] = max(self._fullest[stage], self._live[node])
             work = node.work(stage.graph.target) if node.size else None
@@ -335,5 +334,5 @@ def _is_pointwise(link: Link) -> bool:
 def _rounds_of(node: Node) -> int:
     if not node.regions or isinstance(node, nodes.If):
         return 1
-    count = nodes.splat_of(node.inputs[0]) if isinstance(node, nodes.Loop) else None
-    return _USUAL_ROUNDS if count is None else min(_MOST_ROUNDS, max(1, int(count)))
+    count = nodes.known_rounds(node)
+    return _USUAL_ROUNDS if count is None else min(_MOST_ROUNDS, max(1, count))

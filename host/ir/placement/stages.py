@@ -113,8 +113,8 @@ def _layers(
             if operand not in layer_of:
                 sizes += [0] * has_weight
             layer, has_weight = layer_of.get(operand, len(sizes) - 1), True
-        if isinstance(node, nodes.Result) and (state := node.state) is not None:
-            layer = layer_of.get(state, layer)
+        if isinstance(node, nodes.Result):
+            layer = layer_of.get(node.state, layer)
         for value in (
             *node.inputs,
             node,
