@@ -13,7 +13,7 @@ import numpy as np
 import graphflow as gf
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
     from graphflow.host.ir.rules import Claim, Link, Work
     from graphflow.host.ops.layout import Layout
 

@@ -26,7 +26,7 @@ from graphflow.host.ops.nn.linear import add_linear_weight, linear
 from graphflow.host.ops.nn.linear_planning import plan_linear
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from graphflow.host.ir.nodes.data import splat_of
 from graphflow.host.ir.rules import Link
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
     from graphflow.host.ir.values import Value
 
 

@@ -17,7 +17,7 @@ from graphflow.host.ops.conv.pools import Pool, add_pool, plan_pool
 from graphflow.host.ops.conv.search import plan_conv
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,7 +12,7 @@ from graphflow.host.ir.function import Node
 from graphflow.host.ir.values import Value
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,7 +9,7 @@ import graphflow as gf
 from graphflow.host.ir.function import Node
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

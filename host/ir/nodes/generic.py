@@ -29,7 +29,7 @@ from graphflow.host.ops.reduce.reductions import add_reduction
 from graphflow.host.ops.reduce.strips import STRIP, add_strips, by_strips
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 _NAMED_OPS = 3

@@ -18,7 +18,7 @@ from graphflow.host.ops.index.indexing import gather, scatter, scatter_add
 from graphflow.host.ops.index.tables import add_table
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 def table_claim(x: Node, axis: int, rank: int = TABLE) -> Claim:

@@ -26,7 +26,7 @@ from graphflow.host.ops.placement import buffer_bytes
 
 if TYPE_CHECKING:
     from graphflow.host.ir.builder import Builder
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 def called(

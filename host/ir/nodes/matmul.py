@@ -15,7 +15,7 @@ from graphflow.host.ops.matmul.planning import allowance, plan_matmul
 from graphflow.host.ops.matmul.windows import Windows
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

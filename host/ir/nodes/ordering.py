@@ -20,7 +20,7 @@ from graphflow.host.ops.sort.histograms import Tally, edges_between
 from graphflow.host.ops.sort.searches import searchsorted
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 T = TypeVar("T")
 

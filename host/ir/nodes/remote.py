@@ -15,7 +15,7 @@ from graphflow.host.ir.nodes.indexing import Take
 from graphflow.host.ops.index.indexing import checked_rows
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 class Part(NamedTuple):

@@ -14,7 +14,7 @@ from graphflow.host.ops.layout import LEAST_BYTES
 from graphflow.host.ops.placement import map_between, superstep
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 def _in_whole_rows(into: Lowering, node: Node) -> tuple[gf.Tensor, Ints]:

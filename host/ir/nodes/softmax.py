@@ -16,7 +16,7 @@ from graphflow.host.ir.rules import Work
 from graphflow.host.ops.nn.softmax import softmax
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

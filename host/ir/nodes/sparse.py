@@ -21,7 +21,7 @@ from graphflow.host.ops.sparse.planning import Planned, plan_matrix
 from graphflow.host.ops.sparse.sources import canonical
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 class _Contents:

@@ -17,7 +17,7 @@ from graphflow.host.ops.index.transpose import add_transpose_input, transpose
 from graphflow.host.ops.layout import Layout
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
