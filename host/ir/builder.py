@@ -1,4 +1,4 @@
-"""Makes functions. Both front ends and every pass go through a `Builder`."""
+"""Makes functions. Every front end and every pass goes through a `Builder`."""
 
 from __future__ import annotations
 

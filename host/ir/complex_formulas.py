@@ -1,4 +1,4 @@
-"""Complex arithmetic in terms of the real ops of the scalar table. Both front ends use it."""
+"""Complex arithmetic in terms of the real ops of the scalar table. `ComplexBuilder` and MLIR's front end use it."""
 
 from __future__ import annotations
 

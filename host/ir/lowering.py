@@ -36,7 +36,7 @@ class Lowered(NamedTuple):
     streams: dict[str, Any]
     #: The positions of the donated inputs that a run overwrites.
     consumed: tuple[int, ...] = ()
-    #: The constants that are streamed, which each engine has to be written.
+    #: The constants that are streamed, with the values to write to each engine.
     constants: Mapping[RemoteWeight, np.ndarray] = {}
 
     def sent(self, count: int | None = None) -> list[gf.Tensor | gf.RemoteBuffer]:

@@ -13,9 +13,8 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.host.frontends.numpy.handles import replacing_handles
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.snapshots import Changeable, snapshot
-from graphflow.host.frontends.numpy.traced import FUNCTIONS, Trace, Traced, stored
+from graphflow.host.frontends.numpy.traced import FUNCTIONS, Trace, stored
 from graphflow.host.frontends.numpy.trees import Tree
 from graphflow.host.ir import nodes
 from graphflow.host.ops import random
@@ -92,7 +91,7 @@ def _recorded(trace: Trace, name: str, op: Any, args: Sequence[Any], options: di
         call = nodes.Call(inputs=inputs, callee=callee, results=results, writes=writes, temporary=_is_librarys(op))
         call = builder.add(call)
         values = [nodes.Returned(inputs=(call,), shape=s, dtype=d, index=k) for k, (s, d) in enumerate(results)]
-    arrays = (Traced(trace, builder.add(value), Order.packed(value.shape)) for value in values)
+    arrays = (trace.packed(builder.add(value)) for value in values)
     return returned.filled(next(arrays) if isinstance(part, gf.Tensor) else part for part in parts)
 
 

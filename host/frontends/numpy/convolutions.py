@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import graphflow as gf
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.registry import traces
 from graphflow.host.frontends.numpy.traced import Trace, Traced
 from graphflow.host.ir.function import Node, Shape
@@ -33,8 +32,8 @@ def _conv(
         for what, term, shape in (("bias", bias, node.shape[1:2]), ("residual", residual, node.shape))
         if term is not None
     ]
-    return _array(
-        trace, builder.add(node.replaced(inputs=(*node.inputs, *terms), biased=bias is not None, activation=activation))
+    return trace.packed(
+        builder.add(node.replaced(inputs=(*node.inputs, *terms), biased=bias is not None, activation=activation))
     )
 
 
@@ -44,14 +43,14 @@ def _conv_grad(trace: Trace, dy: Any, x: Any, weight: Any, bias: bool = True, **
     dy = _like(trace, "conv_grad's dy", dy, forward.shape, forward.dtype)
     results: list[Node] = [builder.add(forward.gradient(position, dy)) for position in (0, 1)]
     results += [builder.reduce(dy, "sum", (0, *range(2, len(dy.shape))))] if bias else []
-    return tuple(_array(trace, node) for node in results)
+    return tuple(trace.packed(node) for node in results)
 
 
 @traces(max_pool)
 def _max_pool(trace: Trace, x: Any, return_indices: bool = False, name: str = "", **options: Any) -> Any:
     x = trace.node(x)
     pool = max_pool_of("max_pool", x.shape, x.dtype, **options)
-    y, indices = (_array(trace, trace.builder.add(Pooling.of(pool._replace(indexed=k), x))) for k in (False, True))
+    y, indices = (trace.packed(trace.builder.add(Pooling.of(pool._replace(indexed=k), x))) for k in (False, True))
     return (y, indices) if return_indices else y
 
 
@@ -61,13 +60,13 @@ def _max_pool_grad(trace: Trace, dy: Any, x: Any, indices: Any, name: str = "", 
     pool = max_pool_of("max_pool_grad", x.shape, x.dtype, **options)
     dy = _like(trace, "max_pool_grad's dy", dy, (*x.shape[:2], *pool.sizes), x.dtype)
     indices = _like(trace, "max_pool_grad's indices", indices, dy.shape, np.dtype(np.int32))
-    return _array(trace, trace.builder.add(Pooling.of(pool.gradient(), dy, indices)))
+    return trace.packed(trace.builder.add(Pooling.of(pool.gradient(), dy, indices)))
 
 
 @traces(avg_pool)
 def _avg_pool(trace: Trace, x: Any, name: str = "", **options: Any) -> Traced:
     x = trace.node(x)
-    return _array(trace, trace.builder.add(Pooling.of(avg_pool_of("avg_pool", x.shape, x.dtype, **options), x)))
+    return trace.packed(trace.builder.add(Pooling.of(avg_pool_of("avg_pool", x.shape, x.dtype, **options), x)))
 
 
 @traces(avg_pool_grad)
@@ -75,7 +74,7 @@ def _avg_pool_grad(trace: Trace, dy: Any, x: Any, name: str = "", **options: Any
     x = trace.node(x)
     pool = avg_pool_of("avg_pool_grad", x.shape, x.dtype, **options)
     dy = _like(trace, "avg_pool_grad's dy", dy, (*x.shape[:2], *pool.sizes), x.dtype)
-    return _array(trace, trace.builder.add(Pooling.of(pool.gradient(), dy)))
+    return trace.packed(trace.builder.add(Pooling.of(pool.gradient(), dy)))
 
 
 def _convolution(trace: Trace, op: str, x: Any, weight: Any, options: dict[str, Any]) -> Conv:
@@ -92,7 +91,3 @@ def _like(trace: Trace, what: str, value: Any, shape: Shape, dtype: np.dtype) ->
     if (node.shape, node.dtype) != (shape, dtype):
         raise gf.GraphError(f"{what} must be a {dtype} array of shape {shape}, not {node.dtype} of {node.shape}.")
     return node
-
-
-def _array(trace: Trace, node: Node) -> Traced:
-    return Traced(trace, node, Order.packed(node.shape))

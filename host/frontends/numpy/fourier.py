@@ -15,6 +15,7 @@ import graphflow as gf
 from graphflow.host.frontends.numpy import orders
 from graphflow.host.frontends.numpy.calls import traced_call
 from graphflow.host.frontends.numpy.registry import traces
+from graphflow.host.frontends.numpy.shaping import along
 from graphflow.host.frontends.numpy.traced import FUNCTIONS, Trace, Traced, promoted
 from graphflow.host.ir.complex_builder import is_complex, real_dtype
 from graphflow.host.ops.fft.transforms import fft, scale_of
@@ -41,14 +42,10 @@ def _length(n: int | None, usual: int) -> int:
     return n
 
 
-def _part(a: Traced, axis: int, part: slice) -> Traced:
-    return a[(*[slice(None)] * axis, part)]
-
-
 def _resized(a: Traced, axis: int, n: int) -> Any:
     """Cut short, or padded with zeros."""
     if n <= a.shape[axis]:
-        return a if n == a.shape[axis] else _part(a, axis, np.s_[:n])
+        return a if n == a.shape[axis] else along(a, axis, 0, n)
     return np.pad(a, [(0, (n - a.shape[axis]) * (each == axis)) for each in range(a.ndim)])
 
 
@@ -72,32 +69,32 @@ def _from_real(trace: Trace, a: Traced, axes: Sequence[_Axis], inverse: bool, no
     if is_complex(a):
         raise gf.GraphError(f"It takes a real array, not {a!r}.")
     whole, axis = _transformed(trace, a, axes[-1:], inverse, norm), axes[-1].axis
-    half = _part(whole, axis, np.s_[: whole.shape[axis] // 2 + 1]).copy(order="K")
+    half = along(whole, axis, 0, whole.shape[axis] // 2 + 1).copy(order="K")
     return _transformed(trace, half, axes[:-1], inverse, norm)
 
 
 def _to_real(trace: Trace, a: Traced, axes: Sequence[_Axis], inverse: bool, norm: str) -> Any:
     axis, n = axes[-1].axis, _length(axes[-1].n, 2 * (a.shape[axes[-1].axis] - 1))
     a = _resized(_transformed(trace, a, axes[-2::-1], inverse, norm), axis, n // 2 + 1)
-    whole: Any = np.concatenate([a, _part(a, axis, np.s_[(n - 1) // 2 : 0 : -1]).conj()], axis)
+    whole: Any = np.concatenate([a, along(a, axis, (n - 1) // 2, 0, -1).conj()], axis)
     return _transformed(trace, whole, [_Axis(axis, n)], inverse, norm).real.astype(promoted(a.real, 1.0))
 
 
 def _enter(name: str, transform: Callable[..., Traced], inverse: bool, ranks: Sequence[str] = ("", "2", "n")) -> None:
-    def along(trace: Trace, a: Traced, axes: list[_Axis], norm: str | None) -> Traced:
+    def over(trace: Trace, a: Traced, axes: list[_Axis], norm: str | None) -> Traced:
         scale_of(1, norm := "backward" if norm is None else norm, inverse)
         if not axes and transform is not _transformed:
             raise gf.GraphError("It needs an axis to transform.")
         return transform(trace, a, axes, inverse, norm)
 
     def one(trace: Trace, a: Traced, n: int | None = None, axis: int = -1, norm: str | None = None) -> Traced:
-        return along(trace, a, [_Axis(normalize_axis_index(axis, a.ndim), n)], norm)
+        return over(trace, a, [_Axis(normalize_axis_index(axis, a.ndim), n)], norm)
 
     def two(trace: Trace, a: Traced, s: Any = None, axes: Any = (-2, -1), norm: str | None = None) -> Traced:
-        return along(trace, a, _axes(a, s, axes), norm)
+        return over(trace, a, _axes(a, s, axes), norm)
 
     def every(trace: Trace, a: Traced, s: Any = None, axes: Any = None, norm: str | None = None) -> Traced:
-        return along(trace, a, _axes(a, s, axes), norm)
+        return over(trace, a, _axes(a, s, axes), norm)
 
     for suffix, function in zip(ranks, (one, two, every), strict=False):
         traces(getattr(np.fft, name + suffix))(function)

@@ -9,7 +9,6 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import graphflow as gf
 from graphflow.host.frontends.numpy.memory import Lookup
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.reductions import mask_of
 from graphflow.host.frontends.numpy.registry import traces
 from graphflow.host.frontends.numpy.selections import Selection, assign, fitted
@@ -91,4 +90,4 @@ def _take(trace: Trace, a: Any, indices: Any, axis: int | None = None, out: Any 
     if mode != "raise" and at.dtype.kind in "iu":
         at = at.astype(np.int64) % x.shape[axis] if mode == "wrap" else at.clip(0, x.shape[axis] - 1)
     result = Lookup(trace.node(at), axis).read(trace.builder, x)
-    return stored(Traced(trace, result, Order.packed(result.shape)), out, "no")
+    return stored(trace.packed(result), out, "no")

@@ -11,7 +11,6 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import is_float, loaded
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.reductions import axes_of, squared_size
 from graphflow.host.frontends.numpy.registry import traces
 from graphflow.host.frontends.numpy.traced import Trace, Traced, promoted
@@ -72,7 +71,7 @@ def by_columns(trace: Trace, n: int, step: Callable[..., Sequence[Any]], *state:
 
     nodes = [trace.node(x) for x in (np.int32(0), *state)]
     results = trace.builder.loop(trace.node(np.int32(n)), nodes, region)[1:] if n else nodes[1:]
-    return [Traced(trace, node, Order.packed(node.shape)) for node in results]
+    return [trace.packed(node) for node in results]
 
 
 def line_of(x: Any, picked: Any, axis: int) -> Any:

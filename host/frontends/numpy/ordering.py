@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 
 import graphflow as gf
 from graphflow.codelets.dtypes import is_float
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.reductions import COMBINERS
 from graphflow.host.frontends.numpy.registry import traces
 from graphflow.host.frontends.numpy.traced import Trace, Traced, order_of, promoted, stored
@@ -33,7 +32,7 @@ def _along(trace: Trace, a: Any, axis: int | None) -> tuple[Traced, int]:
 
 def _packed(trace: Trace, node: Node) -> Traced:
     """NumPy gives these results in row-major order, whatever that of their inputs."""
-    return Traced(trace, trace.builder.add(node), Order.packed(node.shape))
+    return trace.packed(trace.builder.add(node))
 
 
 @traces("__ufuncaccumulate__")

@@ -12,7 +12,6 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import is_half, loaded
-from graphflow.host.frontends.numpy import orders
 from graphflow.host.frontends.numpy.reductions import axes_of
 from graphflow.host.frontends.numpy.registry import traces
 from graphflow.host.frontends.numpy.traced import Trace, Traced, promoted
@@ -102,7 +101,7 @@ def _tensordot(trace: Trace, a: Any, b: Any, axes: Any = 2) -> Traced:
         right[j] = left[i]
     free = [letter for letter in left + right if (left + right).count(letter) == 1]
     result = trace.node(_einsum(trace, f"{''.join(left)},{''.join(right)}->{''.join(free)}", x, y))
-    return Traced(trace, result, orders.Order.packed(result.shape), scalar=False)
+    return trace.packed(result, scalar=False)
 
 
 @traces(np.dot, "dot")

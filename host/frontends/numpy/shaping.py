@@ -92,8 +92,8 @@ def _meshgrid(trace: Trace, *xi: Any, copy: bool = True, sparse: bool = False, i
     return tuple(x.copy() if copy else x for x in (lines if sparse else _broadcast_arrays(trace, *lines)))
 
 
-def along(a: Traced, axis: int, start: int | None, stop: int | None) -> Traced:
-    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), slice(start, stop))]
+def along(a: Traced, axis: int, start: int | None, stop: int | None, step: int = 1) -> Traced:
+    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), slice(start, stop, step))]
 
 
 @traces(np.split)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import graphflow as gf
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.registry import traces
 from graphflow.host.frontends.numpy.traced import Trace, Traced, promoted
 from graphflow.host.ir.complex_builder import is_complex, real_dtype
@@ -62,11 +61,11 @@ def _product(trace: Trace, a: Any, x: Any) -> Traced:
         return _product(trace, a.real, dense) + 1j * _product(trace, a.imag, dense)
     builder, shape = trace.builder, (a.shape[0], *dense.shape[1:])
     if not dense.size:
-        return Traced(trace, builder.constant(0, dtype, shape), Order.packed(shape))
+        return trace.packed(builder.constant(0, dtype, shape))
     entries = Entries(a, real)
     entries = trace.matrices.setdefault(entries.key, entries)
     parts = [
         builder.add(SparseProduct(inputs=(trace.node(part, real),), shape=shape, dtype=real, matrix=entries))
         for part in ((dense.real, dense.imag) if is_complex(dtype) else (dense,))
     ]
-    return Traced(trace, builder.pair(*parts) if is_complex(dtype) else parts[0], Order.packed(shape))
+    return trace.packed(builder.pair(*parts) if is_complex(dtype) else parts[0])

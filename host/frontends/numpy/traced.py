@@ -121,7 +121,7 @@ class Trace(Attribution):
             self.captured.add(id(value))
             return self.argument(value, value.name)
         node = self.node(value)
-        return Traced(self, node, Order.packed(node.shape)) if _nests_traced(value) else self.standing_for(value, node)
+        return self.packed(node) if _nests_traced(value) else self.standing_for(value, node)
 
     def destination(self, value: Any) -> Traced:
         """An array that is about to take traced values."""
@@ -134,6 +134,10 @@ class Trace(Attribution):
                 raise refusal(OUTSIDE)
             return value._as_traced(self)
 
+    def packed(self, node: Node, *, scalar: bool = True) -> Traced:
+        """A new row-major array with that value."""
+        return Traced(self, node, Order.packed(node.shape), scalar=scalar)
+
     def standing_for(self, value: Any, node: Node) -> Traced:
         """A new array with the order of a NumPy array, or of what could be made one."""
         return Traced(self, node, order_of(value), scalar=not isinstance(value, np.ndarray))
@@ -143,7 +147,7 @@ class Trace(Attribution):
             return (self.held.get(id(value)) or self._hold(value, name)).array
         node = self.builder.parameter(value.shape, value.dtype.newbyteorder("="), name)
         is_tensor = isinstance(value, gf.Tensor)
-        array = Traced(self, node, Order.packed(node.shape)) if is_tensor else self.standing_for(value, node)
+        array = self.packed(node) if is_tensor else self.standing_for(value, node)
         array._memory.is_argument = True
         return array
 
@@ -212,11 +216,8 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def dtype(self) -> Any:
         whole = self._memory.node.dtype
-        return (
-            real_dtype(whole)
-            if whole.kind == "c" and any(isinstance(step, Component) for step in self._path)
-            else whole
-        )
+        is_part = whole.kind == "c" and any(isinstance(step, Component) for step in self._path)
+        return real_dtype(whole) if is_part else whole
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"

@@ -97,7 +97,7 @@ def _regrouped_view(a: Traced, shape: Shape) -> Traced | None:
 
 
 def _regrouped_copy(trace: Trace, a: Traced, shape: Shape) -> Traced:
-    return Traced(trace, trace.builder.reshape(trace.node(a), shape), Order.packed(shape), scalar=False)
+    return trace.packed(trace.builder.reshape(trace.node(a), shape), scalar=False)
 
 
 def _view_or_copy(trace: Trace, a: Traced, shape: Shape) -> Traced:

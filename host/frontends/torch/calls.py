@@ -18,7 +18,7 @@ from graphflow.host.frontends.torch.interpreter import Place
 from graphflow.host.frontends.torch.optimisers import Optimiser, Rates
 from graphflow.host.frontends.torch.outlines import Outline
 from graphflow.host.frontends.torch.runs import Runner
-from graphflow.host.frontends.torch.tensors import numpy_dtype
+from graphflow.host.frontends.torch.tensors import numpy_dtype, plain
 from graphflow.host.frontends.torch.tracer import Tracer
 
 
@@ -64,10 +64,8 @@ def traced_call(
         raise gf.GraphError(f"A parameter of {name} has a hook on its gradient, which a step would leave out.")
     exported = export(module, arguments, tensors, training=bool(optimiser))
     sources, folds = (exported.inputs, []) if optimiser else fold_batch_norms(exported)
-    tracer, names = (
-        Tracer(name, gf.Graph(options.target, options.host_slack), WITHIN),
-        _names(module, arguments, tensors),
-    )
+    tracer = Tracer(name, gf.Graph(options.target, options.host_slack), WITHIN)
+    names = _names(module, arguments, tensors)
     trainable = {id(parameter) for parameter in parameters if parameter.requires_grad}
     # Tied weights are one tensor under two names.
     traced: dict[int, tuple[Member, torch.Tensor]] = {}
@@ -113,7 +111,7 @@ def _train(
         found = torch.autograd.grad(loss, [weight for _, weight in own.values()], allow_unused=True)
     grads = {number: grad for number, grad in zip(own, found, strict=True) if grad is not None}
     dtype = torch.float64 if any(grad.dtype is torch.float64 for grad in grads.values()) else torch.float32
-    with tracer.plain():
+    with plain():
         like = torch.empty(len(grads), len(Rates._fields), dtype=dtype, device="meta")
     table = tracer.input(RatesOf(numpy_dtype(dtype)), like, "rates", stays=False)
     tracer.interpreter.move_to(Place((name, "clip"), None))

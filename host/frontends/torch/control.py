@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import graphflow as gf
-from graphflow.host.frontends.torch.tensors import plain, unwrapped, without_data
+from graphflow.host.frontends.torch.tensors import unwrapped
 from graphflow.host.frontends.torch.translator import Translator
 from graphflow.host.ir.function import Node
 
@@ -30,20 +30,15 @@ def _node(tensor: Any) -> Node:
     return _translator().node(unwrapped(tensor))
 
 
-def _tensor(like: torch.Tensor, node: Node) -> torch.Tensor:
-    translator = _translator()
-    with plain():
-        inner = translator.bind(without_data(like), node)
-    return torch._to_functional_tensor(inner)
-
-
 def _nodes(operands: Sequence[Any]) -> list[Any]:
     return [_node(each) if isinstance(each, torch.Tensor) else None for each in operands]
 
 
 def _inside(body: Body, operands: Sequence[Any], nodes: Sequence[Any]) -> list[Any]:
     """A region gets tensors of its own, so that nothing made in it is ever seen from outside."""
-    given = [each if node is None else _tensor(each, node) for each, node in zip(operands, nodes, strict=True)]
+    given = [
+        each if node is None else _translator().tensor(each, node) for each, node in zip(operands, nodes, strict=True)
+    ]
     results = body(*given)
     if any(new is not old for new, old in zip(_nodes(given), nodes, strict=True)):
         raise gf.GraphError("A part of it changes an operand in place. Return the new tensor instead.")
@@ -66,14 +61,11 @@ class _WithoutGradient(torch.autograd.Function):
     def backward(context: Any, *grads: Any) -> Any:
         (name, operands), translator = context.own, _translator()
         translator.attribute()
-        return (
-            None,
-            None,
-            *(
-                _tensor(each, translator.unsupported(name, _NO_GRADIENT, each, ())) if needed else None
-                for each, needed in zip(operands, context.needs_input_grad[2:], strict=True)
-            ),
+        refused = (
+            translator.tensor(each, translator.unsupported(name, _NO_GRADIENT, each, ())) if needed else None
+            for each, needed in zip(operands, context.needs_input_grad[2:], strict=True)
         )
+        return None, None, *refused
 
 
 def _cond(predicate: Any, then: Body, otherwise: Body, operands: Sequence[Any]) -> Any:
@@ -91,7 +83,7 @@ def _cond(predicate: Any, then: Body, otherwise: Body, operands: Sequence[Any]) 
             return add
 
         results = _translator().trace.builder.branch(condition, region(then), region(otherwise))
-        return list(map(_tensor, likes, results))
+        return list(map(_translator().tensor, likes, results))
 
     return _WithoutGradient.apply("torch.cond", build, *operands)
 
@@ -111,7 +103,7 @@ def _while_loop(test: Body, body: Body, state: Sequence[Any], others: Sequence[A
         results = translator.trace.builder.loop_while(_nodes(first), holds, step)
         if translator.draws != draws:
             raise gf.GraphError("Every round would draw the same random numbers. Draw them before the loop.")
-        return list(map(_tensor, first, results))
+        return list(map(translator.tensor, first, results))
 
     return _WithoutGradient.apply("torch.while_loop", build, *state, *others)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -22,7 +23,8 @@ from graphflow.host.frontends.torch.outlines import Outline
 
 #: The module's own paths start with this in the graph.
 WITHIN = "module."
-_LIBRARIES = str(PurePath(torch.__file__).parent / "_")[:-1], str(PurePath(__file__).parent)
+#: How the paths of PyTorch's files start, and those of this front end's. No line in either is the user's.
+PYTORCH, FRONT_END = (f"{PurePath(file).parent}{os.sep}" for file in (torch.__file__, __file__))
 #: An export patches PyTorch for the whole process.
 _ONE_AT_A_TIME = threading.RLock()
 _NO_CUSTOM_BACKWARD = 'A step would leave it out. Use torch.compile(module, backend="graphflow"), which runs it.'
@@ -175,8 +177,11 @@ def _quiet() -> Iterator[None]:
 
 
 def _explained(name: str, error: Exception) -> gf.GraphError:
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_LIBRARIES)]
-    frames = [each for each in frames if not each.filename.endswith("contextlib.py")]
+    frames = [
+        each
+        for each in traceback.extract_tb(error.__traceback__)
+        if not each.filename.startswith((PYTORCH, FRONT_END)) and not each.filename.endswith("contextlib.py")
+    ]
     where = f", at {PurePath(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     if isinstance(error, fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode):
         reason = "A branch or a shape depends on a tensor's values. Use torch.where or torch.cond."

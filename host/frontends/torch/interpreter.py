@@ -6,7 +6,6 @@ import bisect
 import functools
 import re
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import torch
@@ -14,11 +13,11 @@ from torch import fx
 
 import graphflow as gf
 from graphflow.host.frontends.torch.control import CONTROL
+from graphflow.host.frontends.torch.export import FRONT_END, PYTORCH
 from graphflow.host.frontends.torch.ops import SUBSTITUTES
 from graphflow.host.ir.function import Source
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_PYTORCH = str(PurePath(torch.__file__).parent / "_")[:-1]
 #: How `torch.compile` spells the start of a module's path, and the parts of one.
 _LOCAL, _PART = re.compile(r"^[LG]\['\w+'\]\.?"), re.compile(r"\.?_modules\['([^']*)'\]")
 #: What stands for a value whose shape depends on data.
@@ -135,8 +134,5 @@ def _strided(found: Any, like: Any) -> Any:
 @functools.lru_cache(maxsize=4096)
 def _line(stack: str) -> Source | None:
     """The innermost that is not PyTorch's or graphflow's, if there is one."""
-    lines = [(file, int(line)) for file, line in _FRAME.findall(stack) if PurePath(file).parent != _HERE]
-    return next((each for each in reversed(lines) if not each[0].startswith(_PYTORCH)), lines[-1] if lines else None)
-
-
-_HERE = PurePath(__file__).parent
+    lines = [(file, int(line)) for file, line in _FRAME.findall(stack) if not file.startswith(FRONT_END)]
+    return next((each for each in reversed(lines) if not each[0].startswith(PYTORCH)), lines[-1] if lines else None)

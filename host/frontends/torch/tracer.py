@@ -57,8 +57,6 @@ class Program(NamedTuple):
 class Tracer:
     """Inside `running`, PyTorch's ops on the tensors from `input` are recorded. `name` is the model's."""
 
-    plain = staticmethod(plain)
-
     def __init__(self, name: str, like: gf.Graph, within: str = "") -> None:
         self._name, self._trace = name, TorchTrace("", like)
         self.interpreter = Interpreter(name, self._stand_in, within)
@@ -96,12 +94,12 @@ class Tracer:
             raise gf.GraphError(f"{name} is complex, and cannot stay on the tiles.")
         if beside is not None:
             node = node.replaced(beside=next(each.node for each in self._inputs if each.tensor is beside))
-        self._inputs.append(Input(source, node, tensor := self._tensor(like, node), stays))
+        self._inputs.append(Input(source, node, tensor := self._translator.tensor(like, node), stays))
         return tensor
 
     def constant(self, tensor: torch.Tensor) -> torch.Tensor:
         with plain():
-            return self._tensor(tensor, self._translator.node(tensor))
+            return self._translator.tensor(tensor, self._translator.node(tensor))
 
     def check(self) -> None:
         """Stops early if an op has had no result at all."""
@@ -125,24 +123,19 @@ class Tracer:
         recording = Recording(
             Function(tuple(parameters), function.nodes, function.results),
             Tree(list, (Tree(None),) * len(results)).in_parts(iter(results)),
-            False,
-            {},
-            tuple(position for position, each in enumerate(inputs) if each.stays),
-            (),
-            tuple(numbers[node] for node in real_nodes(changed)),
-            tuple(position for position, each in enumerate(inputs) if each.node in changed and not each.stays),
-            (None,) * len(real_nodes(results)),
+            wrote=False,
+            promotions={},
+            handles=tuple(position for position, each in enumerate(inputs) if each.stays),
+            captured=(),
+            updated=tuple(numbers[node] for node in real_nodes(changed)),
+            changed=tuple(at for at, each in enumerate(inputs) if each.node in changed and not each.stays),
+            echoes=(None,) * len(real_nodes(results)),
         )
         with plain():
             return Program(recording, [each._replace(tensor=None) for each in inputs], list(map(without_data, inner)))
 
-    def _tensor(self, like: torch.Tensor, node: Node) -> torch.Tensor:
-        with plain():
-            inner = self._translator.bind(without_data(like), node)
-        return torch._to_functional_tensor(inner)
-
     def _stand_in(self, like: torch.Tensor) -> torch.Tensor:
-        return self._tensor(like, self._trace.builder.parameter(like.shape, numpy_dtype(like.dtype)))
+        return self._translator.tensor(like, self._trace.builder.parameter(like.shape, numpy_dtype(like.dtype)))
 
     def _seed(self) -> Node:
         if not any(each.source is SEED for each in self._inputs):

@@ -16,10 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphflow as gf
 from graphflow.codelets.scalar.rules import Untraceable
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.traced import Trace, Traced
 from graphflow.host.frontends.torch.ops import DECOMPOSITIONS, TABLE, Site
-from graphflow.host.frontends.torch.tensors import as_array, numpy_dtype
+from graphflow.host.frontends.torch.tensors import as_array, numpy_dtype, plain, without_data
 from graphflow.host.ir.function import Node, Source
 from graphflow.host.ir.nodes.pairs import real_nodes
 
@@ -81,6 +80,12 @@ class Translator(TorchDispatchMode):
         self._bases.setdefault(_storage(tensor), tensor)
         return tensor
 
+    def tensor(self, like: torch.Tensor, node: Node) -> torch.Tensor:
+        """A new one for PyTorch's code to work on, which stands for the node."""
+        with plain():
+            inner = self.bind(without_data(like), node)
+        return torch._to_functional_tensor(inner)
+
     def node(self, tensor: torch.Tensor) -> Node:
         if (node := getattr(tensor, "node", None)) is not None:
             return node
@@ -90,7 +95,7 @@ class Translator(TorchDispatchMode):
 
     def array(self, tensor: torch.Tensor) -> Traced:
         """A new one each time, so that a row may change it."""
-        return Traced(self.trace, node := self.node(tensor), Order.packed(node.shape), scalar=False)
+        return self.trace.packed(self.node(tensor), scalar=False)
 
     def base(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._bases[_storage(tensor)]

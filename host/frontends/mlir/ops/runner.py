@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 
 from graphflow.codelets.dtypes import is_float
 from graphflow.host.frontends.mlir import memory, printing
-from graphflow.host.frontends.mlir.arithmetic import unsigned
+from graphflow.host.frontends.mlir.conversions import unsigned
 from graphflow.host.frontends.mlir.errors import MlirError
 from graphflow.host.frontends.mlir.kinds import attribute, element_of
 from graphflow.host.frontends.mlir.translator import Translator, translates

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,23 +14,6 @@ from graphflow.host.frontends.numpy.traced import Traced
 from graphflow.host.frontends.torch.ops.lookups import Lookup, counting
 from graphflow.host.frontends.torch.ops.registry import Site, aten, decomposes, translates
 from graphflow.host.ir.function import Node
-
-
-@decomposes(aten.addbmm)
-def _addbmm(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **scales: Any) -> torch.Tensor:
-    return torch.addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
-
-
-@decomposes(aten._trilinear)
-def _trilinear(*arguments: Any) -> torch.Tensor:
-    """Each of three tensors lacks some axes of their product, which is summed over others."""
-    axes, summed = range(arguments[0].ndim + len(arguments[3])), arguments[6]
-
-    def letters(without: Sequence[int]) -> str:
-        return "".join(chr(ord("a") + axis) for axis in axes if axis not in without and axis - len(axes) not in without)
-
-    return torch.einsum(f"{','.join(map(letters, arguments[3:6]))}->{letters(summed)}", *arguments[:3])
-
 
 # Distances
 
@@ -154,10 +136,3 @@ def _solve_triangular(at: Site, a: Any, b: Any, *, upper: bool, left: bool, unit
 def _cholesky_solve(b: torch.Tensor, factor: torch.Tensor, upper: bool = False) -> torch.Tensor:
     lower = factor.mH if upper else factor
     return torch.linalg.solve_triangular(lower.mH, torch.linalg.solve_triangular(lower, b, upper=False), upper=True)
-
-
-@translates(aten._weight_norm_interface_backward)
-def _weight_norm_backward(at: Site, grad: Any, v: Any, gain: Any, length: Any, dim: int) -> tuple[Any, Any]:
-    others = tuple(axis for axis in range(v.ndim) if axis != dim % v.ndim)
-    of_gain = (grad.astype(at.wide) * v).sum(others, keepdims=True) / length
-    return gain / length * (grad - v * (of_gain / length)), of_gain

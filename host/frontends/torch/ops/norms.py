@@ -72,10 +72,8 @@ def _layer_norm_grad(at: Site, dy: Any, x: Any, shape: Any, mean: Any, rstd: Any
 def _kept_whole(x: torch.Tensor, shape: Sequence[int], gain: Any = None, eps: float | None = None) -> Any:
     if not x.is_floating_point() or not x.numel():
         return NotImplemented
-    rows, eps = (
-        x.flatten(-len(shape)),
-        torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps,
-    )
+    rows = x.flatten(-len(shape))
+    eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
     return fused.RmsNorm.apply(rows, x.new_ones(rows.shape[-1]) if gain is None else gain.flatten(), eps).view(x.shape)
 
 
@@ -173,3 +171,13 @@ def _instance_norm(
         if running is not None:
             running.copy_(new.view(len(x), -1).mean(0))
     return y.view(x.shape)
+
+
+# Of weights
+
+
+@translates(aten._weight_norm_interface_backward)
+def _weight_norm_backward(at: Site, grad: Any, v: Any, gain: Any, length: Any, dim: int) -> tuple[Any, Any]:
+    others = tuple(axis for axis in range(v.ndim) if axis != dim % v.ndim)
+    of_gain = (grad.astype(at.wide) * v).sum(others, keepdims=True) / length
+    return gain / length * (grad - v * (of_gain / length)), of_gain

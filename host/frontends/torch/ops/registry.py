@@ -11,7 +11,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from torch._ops import OpOverload, OpOverloadPacket
 
 from graphflow.codelets.dtypes import loaded
-from graphflow.host.frontends.numpy.orders import Order
 from graphflow.host.frontends.numpy.traced import Traced
 from graphflow.host.frontends.torch.tensors import numpy_dtype
 from graphflow.host.ir.complex_builder import ComplexBuilder, is_complex
@@ -104,7 +103,7 @@ class Site(NamedTuple):
             return np.asarray(value if is_complex(self.dtype) else value.real).astype(self.dtype)[()]
 
     def array(self, node: Node) -> Traced:
-        return Traced(self.translator.trace, node, Order.packed(node.shape), scalar=False)
+        return self.translator.trace.packed(node, scalar=False)
 
     def apply(self, op: str, *operands: Any) -> Traced:
         """An op of the scalar table."""
