@@ -202,3 +202,20 @@ def test_an_unsupported_backward_is_listed_with_its_line():
         gf.GraphError, match=r"multi_margin_loss_backward.default\n +in Function backward, at \w+.py:\d"
     ):
         gradients_agree(lambda x: functional.multi_margin_loss(x, torch.tensor([0, 2])), torch.randn(2, 3))
+
+
+@pytest.mark.parametrize("dtype", ERRORS)
+def test_a_number_is_rounded_to_meet_16_bit_floats_in_a_comparison(dtype):
+    def function(x):
+        return [x == 0.1, x != 0.2, x > 0.1, x <= 0.7, x % 0.1, x.fmod(0.1), torch.bucketize(0.1, x)]
+
+    compare(interpreted, function, [x := torch.tensor([0.1, 0.2, 0.3, 0.7], dtype=dtype)])
+    compare(
+        interpreted, with_gradients(lambda x: [functional.threshold(x, 0.1, 5.0), functional.hardshrink(x, 0.1)]), [x]
+    )
+
+
+def test_the_gradient_of_logcumsumexp_has_only_the_rounding_of_pytorchs_formula():
+    """That exponentiates a difference of large logarithms, so in float32 eager PyTorch loses digits too."""
+    x, function = 100 * torch.randn(2, 300, dtype=torch.float64), with_gradients(lambda x: x.logcumsumexp(-1))
+    torch.testing.assert_close(interpreted(function, x), function(x), rtol=0, atol=1e-9)

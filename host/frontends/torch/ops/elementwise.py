@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from graphflow.host.frontends.torch.tensors import numpy_dtype
 _ARITHMETIC = {
     **{name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh".split()},  # noqa: SIM905
     **{name: name for name in "tanh erf erfc relu sigmoid silu floor ceil trunc minimum maximum fmin fmax".split()},  # noqa: SIM905
-    **{name: name for name in "fmod remainder floor_divide hypot copysign nextafter gcd lcm".split()},  # noqa: SIM905
+    **{name: name for name in ("floor_divide", "hypot", "copysign", "nextafter", "gcd", "lcm")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     **{f"bitwise_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")},
     **{"mul": "multiply", "neg": "negative", "bitwise_not": "invert"},
@@ -39,43 +40,54 @@ _AS_GIVEN = {
 }
 
 
-def converted(at: Site, dtype: np.dtype, *operands: Any) -> list[Any]:
-    """Arrays and numbers in that dtype. As PyTorch does, it takes float32 if a 16-bit float cannot hold a number."""
-    numbers = [x for x in operands if not isinstance(x, Traced)]
+def rounded(dtype: np.dtype, *operands: Any) -> list[Any]:
+    """Arrays and numbers in that dtype."""
     with np.errstate(all="ignore"):
-        if is_half(dtype) and any(float(dtype.type(x)) != x for x in numbers if x == x):
-            dtype = np.dtype(np.float32)
         return [x.astype(dtype) if isinstance(x, Traced) else np.asarray(x).astype(dtype)[()] for x in operands]
 
 
-def _enter(names: dict[str, str], dtype_of: Any) -> None:
+def converted(dtype: np.dtype, *operands: Any) -> list[Any]:
+    """As `rounded`, for arithmetic. There PyTorch takes float32 if a 16-bit float cannot hold a number."""
+    numbers = [x for x in operands if not isinstance(x, Traced)]
+    with np.errstate(all="ignore"):
+        widens = is_half(dtype) and any(float(dtype.type(x)) != x for x in numbers if x == x)
+    return rounded(np.dtype(np.float32) if widens else dtype, *operands)
+
+
+def compared(at: Site, *operands: Any) -> list[Any]:
+    """In the common dtype of the op's first two arguments, so that a 16-bit 0.1 is equal to the number 0.1."""
+    return rounded(numpy_dtype(torch.result_type(*at.tensors[:2])), *operands)
+
+
+def _enter(names: dict[str, str], prepared: Callable[..., Sequence[Any]]) -> None:
     for name, op in names.items():
 
         def row(at: Site, *operands: Any, op: str = op) -> Traced:
-            return at.apply(op, *(converted(at, dtype_of(at), *operands) if dtype_of else operands))
+            return at.apply(op, *prepared(at, *operands))
 
         translates(*(getattr(space, name) for space in (aten, prims) if hasattr(space, name)))(row)
 
 
-_enter(_ARITHMETIC, lambda at: at.dtype)
-_enter(_COMPARISONS, lambda at: numpy_dtype(torch.result_type(*at.tensors)))
-_enter(_AS_GIVEN, None)
+_enter(_ARITHMETIC, lambda at, *operands: converted(at.dtype, *operands))
+_enter({name: name for name in ("fmod", "remainder")}, lambda at, *operands: rounded(at.dtype, *operands))
+_enter(_COMPARISONS, compared)
+_enter(_AS_GIVEN, lambda at, *operands: operands)
 
 
 @translates(aten.add, aten.sub, aten.rsub, prims.add, prims.sub)
 def _add(at: Site, x: Any, y: Any, alpha: Any = 1) -> Traced:
     x, y = (y, x) if at.name == "rsub" else (x, y)
     if alpha != 1:
-        x, y, alpha = converted(at, at.wide, x, y, alpha)
+        x, y, alpha = converted(at.wide, x, y, alpha)
         y = y * alpha
     else:
-        x, y = converted(at, at.dtype, x, y)
+        x, y = converted(at.dtype, x, y)
     return at.apply("add" if at.name == "add" else "subtract", x, y)
 
 
 @translates(aten.div)
 def _divide(at: Site, x: Any, y: Any, *, rounding_mode: str | None = None) -> Traced:
-    x, y = converted(at, at.dtype, x, y)
+    x, y = converted(at.dtype, x, y)
     if rounding_mode != "trunc":
         return at.apply("floor_divide" if rounding_mode else "divide", x, y)
     return (x - np.fmod(x, y)) // y if at.dtype.kind in "iu" else np.trunc(x / y)
@@ -88,7 +100,7 @@ def _truncating_divide(at: Site, x: Any, y: Any) -> Traced:
 
 @translates(aten.pow, prims.pow)
 def _power(at: Site, x: Any, y: Any) -> Any:
-    x, y = converted(at, at.dtype, x, y)
+    x, y = converted(at.dtype, x, y)
     if at.dtype.kind == "i" and isinstance(y, Traced):
         # Only 1 and -1 have negative powers that are whole.
         return np.where((y < 0) & (abs(x) != 1), 0, at.apply("power", x, np.where(y < 0, y & 1, y)))
@@ -121,13 +133,13 @@ def _gelu(at: Site, x: Traced, *, approximate: str) -> Traced:
 @translates(aten.clamp, aten.hardtanh)
 def _clamp(at: Site, x: Any, least: Any, most: Any) -> Traced:
     for op, bound in ("maximum", least), ("minimum", most):
-        x = x if bound is None else at.apply(op, *converted(at, at.dtype, x, bound))
+        x = x if bound is None else at.apply(op, *converted(at.dtype, x, bound))
     return x
 
 
 @translates(aten.where.self, prims.where)
 def _where(at: Site, condition: Traced, x: Any, y: Any) -> Traced:
-    return at.apply("where", condition, *converted(at, at.dtype, x, y))
+    return at.apply("where", condition, *converted(at.dtype, x, y))
 
 
 @translates(aten.masked_fill)
@@ -138,3 +150,9 @@ def _masked_fill(at: Site, x: Traced, mask: Traced, value: Any) -> Traced:
 @translates(aten.hardshrink_backward, aten.softshrink_backward)
 def _shrink_backward(at: Site, grad: Traced, x: Traced, width: float) -> Traced:
     return _where(at, abs(x) <= width, 0, grad)
+
+
+@translates(aten.threshold_backward)
+def _threshold_backward(at: Site, grad: Traced, x: Traced, threshold: float) -> Traced:
+    """Like the forward op, and unlike a comparison, it does not round its number."""
+    return _where(at, at.apply("less_equal", *converted(x.dtype, x, threshold)), 0, grad)

@@ -21,7 +21,7 @@ def _product(at: Site, a: Traced, b: Traced) -> Node:
 @translates(aten.addmm.default, aten.baddbmm.default, aten.addmv)
 def _added_product(at: Site, bias: Any, a: Traced, b: Traced, *, beta: Any, alpha: Any) -> Any:
     def scaled(x: Any, factor: Any) -> Any:
-        return x if factor == 1 else at.apply("multiply", *converted(at, at.dtype, x, factor))
+        return x if factor == 1 else at.apply("multiply", *converted(at.dtype, x, factor))
 
     product = scaled(at.array(_product(at, a, b)), alpha)
     return product + scaled(bias, beta) if beta else product

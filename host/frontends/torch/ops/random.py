@@ -29,7 +29,7 @@ def _native_dropout(at: Site, x: Traced, p: float, train: bool | None) -> tuple[
     if train is False:
         return x, True
     kept = _drawn(at, random_bernoulli, p=1 - p)
-    x, scale = converted(at, at.dtype, x, 1 / (1 - p) if p < 1 else 0)
+    x, scale = converted(at.dtype, x, 1 / (1 - p) if p < 1 else 0)
     return x * kept * scale, kept
 
 

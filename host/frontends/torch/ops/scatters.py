@@ -96,7 +96,7 @@ def _index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: torch.Ten
 
 @translates(aten.index_add)
 def _index_add(at: Site, x: Traced, dim: int, indices: Traced, values: Any, *, alpha: Any) -> Any:
-    values = values if alpha == 1 else np.multiply(*converted(at, at.dtype, values, alpha))
+    values = values if alpha == 1 else np.multiply(*converted(at.dtype, values, alpha))
     return _rows(at, x, dim, indices, values, "sum")
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 
 from graphflow.codelets.dtypes import is_float, loaded
 from graphflow.host.frontends.numpy.traced import Traced
-from graphflow.host.frontends.torch.ops.elementwise import converted
+from graphflow.host.frontends.torch.ops.elementwise import compared
 from graphflow.host.frontends.torch.ops.lookups import Lookup, counting, taken_along
 from graphflow.host.frontends.torch.ops.registry import Site, aten, axis_of, translates
-from graphflow.host.frontends.torch.tensors import numpy_dtype
 
 #: `topk` narrows a row down first if that leaves at most this share of it to be sorted.
 _WORTH_NARROWING = 1 / 4
@@ -104,8 +102,7 @@ def _searchsorted(at: Site, table: Any, values: Any, *, right: bool, side: Any, 
     if not table.shape[-1]:
         return 0
     right = right or side == "right"
-    dtype = numpy_dtype(torch.result_type(*at.tensors[:2]))
-    table, values = converted(at, dtype, table if sorter is None else _picked(at, table, sorter), values)
+    table, values = compared(at, table if sorter is None else _picked(at, table, sorter), values)
     if table.ndim == 1:
         return np.searchsorted(table, values, "right" if right else "left")
     # Each row has a table of its own. It is halved once a step.
