@@ -1,4 +1,4 @@
-"""Makes functions. Both front ends and every pass go through a `Builder`."""
+"""Makes functions. Every front end and every pass goes through a `Builder`."""
 
 from __future__ import annotations
 
@@ -80,6 +80,10 @@ class Builder:
         if isinstance(view, nodes.View):
             self._views[key] = view
         return view
+
+    def seen(self, x: Node, index: IndexMap) -> Node:
+        """As `view`, but `x` itself if the map changes nothing."""
+        return x if index.is_identity(x.shape) else self.view(x, index)
 
     def broadcast(self, x: Node, shape: Sequence[int]) -> Node:
         if x.shape == tuple(shape):

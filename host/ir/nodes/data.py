@@ -12,12 +12,7 @@ from graphflow.host.ir.function import Node
 from graphflow.host.ir.values import Value
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Points(Node):
-    """The points of an op's loops. It is in no function: it only gives the layout pass something to lay out."""
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -18,7 +18,8 @@ from graphflow.codelets.scalar.formulas import Varies, formula_of
 from graphflow.host.ir.function import Node
 from graphflow.host.ir.halos import middle_of, runs_along_rows, windows_of
 from graphflow.host.ir.maps import IndexMap
-from graphflow.host.ir.nodes.data import Constant, Points
+from graphflow.host.ir.nodes.data import Constant
+from graphflow.host.ir.nodes.points import Points
 from graphflow.host.ir.rules import Claim, Link, Work
 from graphflow.host.ir.values import Part, Value
 from graphflow.host.ops.elementwise.nests import Base, Nest, Window
@@ -28,7 +29,7 @@ from graphflow.host.ops.reduce.reductions import add_reduction
 from graphflow.host.ops.reduce.strips import STRIP, add_strips, by_strips
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 _NAMED_OPS = 3

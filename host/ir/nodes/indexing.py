@@ -18,7 +18,7 @@ from graphflow.host.ops.index.indexing import gather, scatter, scatter_add
 from graphflow.host.ops.index.tables import add_table
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 def table_claim(x: Node, axis: int, rank: int = TABLE) -> Claim:
@@ -49,8 +49,7 @@ class Take(Node):
         if self.known is None or self.known.ndim != 1:
             return []
         shifts, counts = np.unique(self.known.astype(np.int64) - np.arange(self.known.size), return_counts=True)
-        origin = [shifts[counts.argmax()] * (axis == self.axis) for axis in range(len(self.shape))]
-        index = IndexMap.of(self.shape, np.eye(len(self.shape)), origin)
+        index = IndexMap.sliced(self.shape, self.axis, shifts[counts.argmax()])
         return [Link(self, index, self.inputs[0])] if 2 * counts.max() > self.known.size else []
 
     def claim(self, position: int) -> Claim | None:
@@ -78,7 +77,7 @@ class Put(Node):
         return self.inputs[0]
 
     def links(self) -> list[Link]:
-        return [Link(self, IndexMap.identity(self.shape), self.inputs[0])]
+        return [Link.between(self, self.inputs[0])]
 
     def lower(self, into: Lowering, x: gf.Tensor, indices: gf.Tensor, updates: gf.Tensor, /) -> gf.Tensor:
         if self.adds and splat_of(self.inputs[0]) is not None and math.prod(self.shape[self.axis + 1 :]) > 1:

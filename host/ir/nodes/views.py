@@ -17,7 +17,7 @@ from graphflow.host.ops.index.transpose import add_transpose_input, transpose
 from graphflow.host.ops.layout import Layout
 
 if TYPE_CHECKING:
-    from graphflow.host.ir.lowering import Lowering
+    from graphflow.host.ir.context import Lowering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,8 +85,7 @@ class Concat(Node):
     def links(self) -> list[Link]:
         rolled, links = self._rolled(), []
         for part, first in zip(self.inputs, np.cumsum([0, *(x.shape[self.axis] for x in self.inputs)]), strict=False):
-            origin = [first * (axis == self.axis) for axis in range(len(self.shape))]
-            links.append(Link(part, IndexMap.of(part.shape, np.eye(len(self.shape)), origin), self, carries=not rolled))
+            links.append(Link(part, IndexMap.sliced(part.shape, self.axis, first), self, carries=not rolled))
         # A roll lies as what was rolled does, so that only the edges of each block move.
         return links + (
             [Link(self, rolled.map._replace(sizes=self.shape), rolled.inputs[0], moves=False)] if rolled else []
@@ -126,7 +125,7 @@ class Move(Node):
         return order if order and order[long[-1]] != long[-1] else None
 
     def links(self) -> list[Link]:
-        return [] if self._order() else [Link(self, IndexMap.identity(self.shape), self.inputs[0])]
+        return [] if self._order() else [Link.between(self, self.inputs[0])]
 
     def claim(self, position: int) -> Claim | None:
         if not (order := self._order()):
@@ -165,7 +164,7 @@ class Pinned(Node):
         )
 
     def links(self) -> list[Link]:
-        return [Link(self, IndexMap.identity(self.shape), self.inputs[0])]
+        return [Link.between(self, self.inputs[0])]
 
     def lower(self, into: Lowering, x: gf.Tensor, /) -> gf.Tensor:
         if into.is_at_hand(self, IndexMap.identity(self.shape), self.inputs[0]):
@@ -189,7 +188,7 @@ class Update(Node):
 
     def links(self) -> list[Link]:
         x, update = self.inputs
-        return [Link(self, IndexMap.identity(self.shape), x), Link(update, self.map, self)]
+        return [Link.between(self, x), Link(update, self.map, self)]
 
     def lower(self, into: Lowering, x: gf.Tensor, update: gf.Tensor, /) -> gf.Tensor:
         result = into.changeable(self)

@@ -19,7 +19,6 @@ from graphflow.host.ir.maps import IndexMap
 from graphflow.host.ir.passes.reads import Read, applied
 from graphflow.host.ir.passes.rewrite import rewrite
 from graphflow.host.ir.passes.views import fold_views
-from graphflow.host.ir.placement.liveness import walk
 
 #: A mask of this or less stands for minus infinity.
 _MASKED = -1e9
@@ -40,7 +39,7 @@ def recognise_attention(function: Function) -> Function:
 
     Only in float32: the op would not round 16-bit scores as NumPy does.
     """
-    if not any(isinstance(node, nodes.Softmax) for node in walk(function)):
+    if not any(isinstance(node, nodes.Softmax) for node in function.walk()):
         return function
     return fold_views(rewrite(_with_heads_joined(fold_views(rewrite(function, _recognise))), _unpacked))
 
@@ -151,9 +150,7 @@ class _Scores:
             self._products.add(_matrices(node))
             return _Linear(1.0, 0.0)
         if isinstance(node, nodes.Constant) and index.loops <= {rank - 2, rank - 1}:
-            rows, columns = np.indices(self._seen.shape, sparse=True)
-            at = (start + row[-2] * rows + row[-1] * columns for row, start in zip(*index[1:], strict=True))
-            return np.broadcast_to(node.values, node.shape)[tuple(at)]
+            return index.on_loops([rank - 2, rank - 1]).read(np.broadcast_to(node.values, node.shape))
         if not isinstance(node, nodes.Generic) or node.combiner or not depth:
             raise _Other
         values: list[Any] = []
@@ -188,7 +185,7 @@ def _applied(instruction: Instruction, given: list[Any]) -> Any:
 
 def _with_heads_joined(function: Function) -> Function:
     groups: dict[Hashable, list[_Packed]] = defaultdict(list)
-    found = [node for node in walk(function) if isinstance(node, _Packed)]
+    found = [node for node in function.walk() if isinstance(node, _Packed)]
 
     def key(node: _Packed) -> Hashable:
         return node.shape, node.heads, node.scale, *(Read.of(x).node for x in node.inputs)
@@ -211,8 +208,7 @@ def _with_heads_joined(function: Function) -> Function:
             inputs = tuple(side_by_side(k, Read.of(x).node) for k, x in enumerate(node.inputs))
             whole = replace(node, inputs=inputs, shape=inputs[0].shape, heads=node.heads * len(group))
             joined[key(old)] = builder.add(whole)
-        origin = [0] * last + [group.index(old) * node.shape[last]]
-        return builder.view(joined[key(old)], IndexMap.of(node.shape, np.eye(last + 1), origin))
+        return builder.view(joined[key(old)], IndexMap.sliced(node.shape, last, group.index(old) * node.shape[last]))
 
     return rewrite(function, rule) if found else function
 
