@@ -57,7 +57,7 @@ def permuted_variable(view: View, memo: Memo) -> View | None:
     if isinstance(view.base, Join):
         whole = bool(_joins_of_a_permutation(view, memo))
     else:
-        whole = int(Views.of([view]).boxes().intervals().union().size.sum()) == variable.nbytes
+        whole = _covered(view) == variable.nbytes
     return View.packed(variable, (size,), view.dtype) if whole else None
 
 
@@ -89,11 +89,13 @@ def _joins_of_a_permutation(view: View, memo: Memo) -> list[Join]:
         j.shape[-1] != itemsize or (j.offset % itemsize).any() or (j.strides[:, :-1] % itemsize).any() for j in joins
     ):
         return []
+    covered = memo.get(("covered", view_pattern(view)), lambda: _covered(view), lambda _: 1)
+    return list(joins) if covered == variable.nbytes else []
 
-    def covered() -> int:
-        return int(Views.of([view]).boxes().intervals().union().size.sum())
 
-    return list(joins) if memo.get(("covered", view_pattern(view)), covered, lambda _: 1) == variable.nbytes else []
+def _covered(view: View) -> int:
+    """How many different bytes it has."""
+    return int(Views.of([view]).boxes().intervals().union().size.sum())
 
 
 def _rebuilt(view: View, joins: list[Join], variable: Variable) -> View:

@@ -24,21 +24,8 @@ _MOVES = ("load", "store")
 _NO_ARITHMETIC = {
     *CONTROL,
     *_MOVES,
-    *[
-        "cast",
-        "convert",
-        "where",
-        "negative",
-        "absolute",
-        "fabs",
-        "copysign",
-        "signbit",
-        "minimum",
-        "maximum",
-        "fmin",
-        "fmax",
-        "clip",
-    ],
+    *["cast", "convert", "where", "negative", "absolute", "fabs", "copysign", "signbit"],
+    *["minimum", "maximum", "fmin", "fmax", "clip"],
     *["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf", "isfinite"],
 }
 _EMULATED = ("float64", "int64")

@@ -11,6 +11,7 @@ import numpy as np
 from graphflow.model.routes import link_shape
 from graphflow.regions.arrays import starts_of
 from graphflow.report.data import Exchange, ProfileData, StepTiles
+from graphflow.report.links import moving_cycles
 from graphflow.report.profile import Profile
 from graphflow.report.records import Cycles, StepRecord
 
@@ -81,8 +82,8 @@ def _check_sums(data: ProfileData, total: Cycles, moved: dict[int, int]) -> None
     for step, tiles in zip(data.steps, data.step_tiles, strict=True):
         if step.codelets and sum((codelet.cycles for codelet in step.codelets), Cycles()) != step.cycles:
             raise ValueError(f"the cycles of the codelets of step {step.index} do not add up to its own")
-        exchanges = (tiles.fetched, tiles.written_back) if tiles else ()
-        if step.runs * sum(moved[id(exchange)] for exchange in exchanges if exchange) != step.exchanged_bytes:
+        exchanges = tiles.exchanges if tiles else ()
+        if step.runs * sum(moved[id(exchange)] for exchange, _ in exchanges) != step.exchanged_bytes:
             raise ValueError(f"the exchanges of step {step.index} do not add up to its exchanged_bytes")
         if max(step.overhead_cycles, step.crossing_cycles) > step.cycles.total or (step.cycles.total and not step.runs):
             raise ValueError(f"step {step.index} has cycles that its runs do not account for")
@@ -136,7 +137,7 @@ def _check_links(data: ProfileData) -> None:
         raise ValueError("an entry of step_links does not cover the target's links")
     most = {each: int(each.runs[1].max()) for each in set(loads.values())}
     for step in data.steps:
-        moving = step.cycles.exchange + step.cycles.host + step.hidden_cycles
+        moving = moving_cycles(step)
         on_link = step.runs * most[loads[step.index]] if step.index in loads else 0
         if step.contention_cycles > moving * bool(on_link):
             raise ValueError(f"step {step.index} has contention_cycles that its links do not account for")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from graphflow.model.tile_values import TileValues
-from graphflow.report.dram import outside_overlaps, wait_in_overlaps
-from graphflow.report.links import Link, busiest
+from graphflow.report.dram import wait_in_overlaps
+from graphflow.report.links import Link, busiest, moving_cycles
 from graphflow.report.profile import Profile
 from graphflow.report.records import Finding
 from graphflow.target import Target
@@ -20,16 +20,15 @@ FEWER_BYTES = "Move fewer bytes: narrow the dtype, or do more with each fetch, b
 def hot_links(profile: Profile) -> Iterator[Finding]:
     if not profile.target.grid:
         return
-    target, dram, outside = profile.target, dict(profile._data.step_dram), outside_overlaps(profile.program)
+    target, dram = profile.target, dict(profile._data.step_dram)
     hottest = cache(lambda loads: busiest(*loads.runs)[0])
     for index, loads in profile._data.step_links:
         step = profile.steps[index]
         # What an Overlap hides is not at stake.
-        bare = outside.get(index, 1) if index in dram else 1
+        bare = profile._outside_overlaps[index] if index in dram else 1
         at_stake = round(bare * step.contention_cycles)
         at_stake += min(step.contention_cycles - at_stake, wait_in_overlaps(step, bare))
-        moving = step.cycles.exchange + step.cycles.host + step.hidden_cycles
-        if not at_stake or step.contention_cycles < _HOT * moving:
+        if not at_stake or step.contention_cycles < _HOT * moving_cycles(step):
             continue
         position, nbytes = hottest(loads)
         yield Finding(

@@ -84,6 +84,11 @@ class StepTiles:
     fetched: Exchange | None
     written_back: Exchange | None
 
+    @property
+    def exchanges(self) -> list[tuple[Exchange, bool]]:
+        """Those that it has, each with whether it goes back to the owners."""
+        return [(way, back) for way, back in ((self.fetched, False), (self.written_back, True)) if way]
+
 
 @dataclass(frozen=True)
 class ProfileData:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from graphflow.report.records import Cycles, ProgramNode, StepRecord
@@ -31,10 +30,10 @@ def utilisation(target: Target, nbytes: int, cycles: int) -> float:
     return nbytes / cycles * target.clock_hz / peak_bytes_per_second(target) if nbytes and cycles else 0.0
 
 
-def outside_overlaps(program: Sequence[ProgramNode]) -> dict[int, float]:
+def outside_overlaps(program: Sequence[ProgramNode], steps: int) -> list[float]:
     """For each step, the share of its executions that no Overlap holds, such as the fetch of a loop's first block."""
     entered, outside = [0] * len(program), [0.0] * len(program)
-    runs, bare = Counter[int](), Counter[int]()
+    runs, bare = [0] * steps, [0] * steps
     for index, node in reversed(list(enumerate(program))):
         share = 1 if node.kind == "program" else outside[index] / max(1, entered[index]) * (node.kind != "overlap")
         for child, visits in zip(node.children, node.visits, strict=True):
@@ -43,7 +42,7 @@ def outside_overlaps(program: Sequence[ProgramNode]) -> dict[int, float]:
         if node.step is not None:
             runs[node.step] += entered[index]
             bare[node.step] += round(outside[index])
-    return {step: bare[step] / max(1, count) for step, count in runs.items()}
+    return [own / max(1, count) for own, count in zip(bare, runs, strict=True)]
 
 
 def wait_in_overlaps(step: StepRecord, outside: float) -> int:

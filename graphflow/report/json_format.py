@@ -29,6 +29,8 @@ _TARGET = (
     "name chips tiles_per_chip workers bytes_per_tile reserved_bytes clock_hz launch_cycles exchange_latency_cycles"
 )
 
+#: The keys whose numbers the types alone do not bound.
+_UNSIGNED = "cycles measured steps program allocations step_tiles host_io work listings slack_taken"
 T = TypeVar("T")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
@@ -163,18 +165,7 @@ def _tried_remedy(document: dict[str, Any]) -> str | None:
 
 def _check_numbers(document: dict[str, Any]) -> None:
     """No number in the format is negative, or anywhere near too large for a float."""
-    for key in [
-        "cycles",
-        "measured",
-        "steps",
-        "program",
-        "allocations",
-        "step_tiles",
-        "host_io",
-        "work",
-        "listings",
-        "slack_taken",
-    ]:
+    for key in _UNSIGNED.split():
         stack = [document.get(key)]
         while stack:
             value = stack.pop()

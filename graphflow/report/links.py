@@ -8,6 +8,7 @@ import numpy as np
 
 from graphflow.model.routes import DIRECTIONS, link_shape
 from graphflow.regions.arrays import Array, Ints, starts_of
+from graphflow.report.records import StepRecord
 from graphflow.target import Target
 
 
@@ -30,6 +31,11 @@ class Link(NamedTuple):
     def name(self, target: Target) -> str:
         network, chip = f" on network {self.network}", f" of chip {self.chip:,}"
         return f"from router {self.start} to {self.end}{network * (target.networks > 1)}{chip * (target.chips > 1)}"
+
+
+def moving_cycles(step: StepRecord) -> int:
+    """For how long its data is under way, hidden or not."""
+    return step.cycles.exchange + step.cycles.host + step.hidden_cycles
 
 
 def busiest(lengths: Ints, values: Array, count: int = 1) -> list[tuple[int, int]]:

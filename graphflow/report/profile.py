@@ -18,7 +18,7 @@ from graphflow.model.tile_values import TileTotals, TileValues
 from graphflow.regions.arrays import Array, Ints, ceil_div
 from graphflow.report.caveats import caveats_of
 from graphflow.report.data import Exchange, ProfileData, StepTiles
-from graphflow.report.dram import utilisation
+from graphflow.report.dram import outside_overlaps, utilisation
 from graphflow.report.output import open_output
 from graphflow.report.records import (
     Allocation,
@@ -69,17 +69,17 @@ class Profile:
         """Modelled time on the target, not time on the host."""
         return self.cycles.total / self.target.clock_hz
 
-    @property
+    @cached_property
     def exchanged_bytes(self) -> int:
         """The bytes that tiles received from other tiles."""
         return sum(step.exchanged_bytes for step in self.steps)
 
-    @property
+    @cached_property
     def host_bytes(self) -> int:
         """The bytes that streams and remote buffers moved over the host link."""
         return sum(step.host_bytes for step in self.steps)
 
-    @property
+    @cached_property
     def dram_bytes(self) -> int:
         """The bytes that remote buffers moved to or from DRAM."""
         return sum(step.dram_bytes for step in self.steps)
@@ -113,7 +113,7 @@ class Profile:
         """What the figures rest on, and what to say beside them."""
         return tuple(caveats_of(self._data))
 
-    @property
+    @cached_property
     def flops(self) -> int:
         """Operations on floats. A multiply-add is two, and a comparison or a move none."""
         return sum(record.flops for record in self.work)
@@ -266,9 +266,8 @@ class Profile:
         # Steps often repeat one pattern, which is then unpacked once.
         times: Counter[tuple[tuple[int, int, bytes], bool]] = Counter()
         for record, tiles in self._chosen(step):
-            for exchange, back in ((tiles.fetched, False), (tiles.written_back, True)) if tiles else ():
-                if exchange and record.runs:
-                    times[exchange.packed, back] += record.runs
+            for exchange, back in tiles.exchanges if tiles and record.runs else ():
+                times[exchange.packed, back] += record.runs
         for (packed, back), runs in times.items():
             Exchange(packed).flows().add_to(matrix.T if back else matrix, grain, runs)
         return matrix
@@ -389,7 +388,7 @@ class Profile:
     def _repr_html_(self) -> str:
         from graphflow.report.page import framed
 
-        return framed(self)
+        return framed("profile", self.html())
 
     def __repr__(self) -> str:
         return f"<Profile: {self.cycles.total:,} modelled cycles, {self.exchanged_bytes:,} bytes exchanged>"
@@ -397,6 +396,10 @@ class Profile:
     @cached_property
     def _lines(self) -> dict[SourceLine, str]:
         return {SourceLine(file, line): text for file, line, text in self._data.lines}
+
+    @cached_property
+    def _outside_overlaps(self) -> list[float]:
+        return outside_overlaps(self.program, len(self.steps))
 
     @cached_property
     def _dtype(self) -> type:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphflow.report.contention import FEWER_BYTES, transfer_remedy
-from graphflow.report.dram import busy_cycles, outside_overlaps, utilisation, wait_in_overlaps
+from graphflow.report.dram import busy_cycles, utilisation, wait_in_overlaps
 from graphflow.report.profile import Profile
 from graphflow.report.records import Finding, StepRecord
 
@@ -59,9 +59,9 @@ def _dram(profile: Profile, steps: Sequence[StepRecord], spare: int) -> Iterator
     """A transfer is bound by DRAM if it outlasts the compute of its Overlap, or if no Overlap could hide them all."""
     if not steps:
         return
-    everything, outside = _waiting(steps) > spare, outside_overlaps(profile.program)
-    bound = [step for step in steps if everything or wait_in_overlaps(step, outside.get(step.index, 1))]
-    bare = [step for step in steps if not everything and outside.get(step.index, 1) == 1]
+    everything, outside = _waiting(steps) > spare, profile._outside_overlaps
+    bound = [step for step in steps if everything or wait_in_overlaps(step, outside[step.index])]
+    bare = [step for step in steps if not everything and outside[step.index] == 1]
     if bound:
         remedy = _dram_remedy(profile, bound)
         if spare >= _HIDABLE * _waiting(bound):

@@ -9,7 +9,6 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from html import escape
 from pathlib import PurePath
 from typing import Any
 
@@ -111,8 +110,9 @@ class Sweep(Sequence[Row]):
             stream.write(kinds[suffix]().encode())
 
     def _repr_html_(self) -> str:
-        frame = 'sandbox="allow-scripts" title="graphflow sweep" style="width:100%;height:820px;border:0"'
-        return f'<iframe {frame} srcdoc="{escape(self.html())}"></iframe>'
+        from graphflow.report.page import framed
+
+        return framed("sweep", self.html())
 
     def _caveats(self) -> list[str]:
         counts = Counter(text for row in self.rows for text in row["caveats"])

@@ -67,11 +67,11 @@ def page_of(title: str, instead: str, scripts: Iterable[str], records: object) -
     return Template(_static("page.html")).substitute(_fixed_parts() | own)
 
 
-def framed(profile: Profile) -> str:
-    """For a notebook: the page in a frame of its own, so that several can show at once."""
+def framed(title: str, html: str) -> str:
+    """For a notebook: a page in a frame of its own, so that several can show at once."""
     return (
-        '<iframe sandbox="allow-scripts" title="graphflow profile" style="width:100%;height:820px;border:0" '
-        f'srcdoc="{escape(page(profile))}"></iframe>'
+        f'<iframe sandbox="allow-scripts" title="graphflow {title}" style="width:100%;height:820px;border:0" '
+        f'srcdoc="{escape(html)}"></iframe>'
     )
 
 

@@ -73,10 +73,9 @@ def _pairs(profile: Profile, executions: list[tuple[StepRecord, int]], most: int
     moved = []
     for step, runs in executions:
         tiles = profile._data.step_tiles[step.index]
-        for exchange, back in ((tiles.fetched, False), (tiles.written_back, True)) if tiles else ():
-            if exchange:
-                moved.append((exchange.flows(), back, runs))
-                most -= int(moved[-1][0].length.sum())
+        for exchange, back in tiles.exchanges if tiles else ():
+            moved.append((flows := exchange.flows(), back, runs))
+            most -= int(flows.length.sum())
         if most < 0:
             return None
     parts = []

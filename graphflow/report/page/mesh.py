@@ -12,7 +12,7 @@ import numpy as np
 from graphflow.model.routes import link_shape
 from graphflow.model.tile_values import TileValues
 from graphflow.regions.arrays import Array, starts_of
-from graphflow.report.links import busiest
+from graphflow.report.links import busiest, moving_cycles
 from graphflow.report.page.arrays import MOST_INFLATION, Runs
 from graphflow.report.profile import Profile
 from graphflow.report.records import StepRecord
@@ -37,8 +37,7 @@ def link_loads(profile: Profile, budget: int) -> tuple[dict[str, Any], bytes]:
     leading = {finding.steps[0] for finding in profile.findings if finding.steps}
 
     def importance(loads: TileValues) -> tuple[bool, int]:
-        cycles = sum(step.cycles.exchange + step.cycles.host + step.hidden_cycles for step in alike[loads])
-        return any(step.index in leading for step in alike[loads]), cycles
+        return any(step.index in leading for step in alike[loads]), sum(map(moving_cycles, alike[loads]))
 
     order, shape = sorted(alike, key=importance, reverse=True), link_shape(profile.target)
     records: list[dict[str, Any]] = []
