@@ -42,9 +42,10 @@ def caveats_of(data: ProfileData) -> Iterator[str]:
         yield f"The model is calibrated on up to {MOST_CALIBRATED_CHIPS} chips, and this target has {target.chips:,}."
     if data.slack_taken:
         most, ops = max(fraction for _, fraction in data.slack_taken), [op for op, _ in data.slack_taken]
+        amount = f"up to {most:.0%}" if most > 0.005 else "under 1%"
         yield (
-            f"To simulate faster, {_listed(ops)} took slack: up to {_percent(most)} more cycles than the best plan "
-            "known. host_slack=0 takes none."
+            f"To simulate faster, {_listed(ops)} took slack: {amount} more cycles than the best plan known. "
+            "host_slack=0 takes none."
         )
 
 

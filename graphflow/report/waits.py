@@ -17,7 +17,9 @@ _HIDABLE = 0.25
 _LIMITING = 0.15
 #: Fetching each thing from DRAM once is worth a finding from this share of the run, as with a model's weights.
 _LONG_LOAD = 0.25
-_OVERLAP = "Move the next block during compute, with gf.Overlap."
+#: A traced function has no Overlap of its own to place, so the first advice is what any user can follow.
+_KEEP = "Keep the data on the tiles: a narrower dtype or more chips make room. Or, in a graph built by hand,"
+_OVERLAP = "move the next block during compute, with gf.Overlap."
 
 
 def waits(profile: Profile) -> Iterator[Finding]:
@@ -47,7 +49,8 @@ def _host_link(steps: Sequence[StepRecord], spare: int) -> Iterator[Finding]:
     waiting = _waiting(steps)
     if spare >= _HIDABLE * waiting:
         at_stake = min(waiting, spare)
-        remedy = "Put more of the compute inside the Overlap." if steps[0].hidden_cycles else _OVERLAP
+        hide = "put more of the compute inside the Overlap." if steps[0].hidden_cycles else _OVERLAP
+        remedy = f"{_KEEP} {hide}"
     else:
         at_stake = waiting
         remedy = "There is too little compute to hide them. Keep data on the tiles, or move less in fewer transfers."
@@ -69,8 +72,8 @@ def _dram(profile: Profile, steps: Sequence[StepRecord], spare: int) -> Iterator
         busy = f"DRAM is busy for {busy_cycles(profile.steps) / profile.cycles.total:.0%} of the run. "
         yield _finding("bound by DRAM", bound, _waiting(bound), busy + _dram_message(profile, bound), remedy)
     if bare and (not _once_each(bare) or _waiting(bare) >= _LONG_LOAD * profile.cycles.total):
-        remedy = _OVERLAP if bare[0].writes else "Store each result while the next is computed, with gf.Overlap."
-        yield _finding("waiting for DRAM", bare, _waiting(bare), _dram_message(profile, bare), remedy)
+        hide = _OVERLAP if bare[0].writes else "store each result while the next is computed, with gf.Overlap."
+        yield _finding("waiting for DRAM", bare, _waiting(bare), _dram_message(profile, bare), f"{_KEEP} {hide}")
 
 
 def _dram_message(profile: Profile, steps: Sequence[StepRecord]) -> str:

@@ -187,3 +187,16 @@ def test_a_module_of_helpers_passes_the_blame():
     graph = machine()
     profile = gf.estimate(graph, gf.Execute(helpers["make"](graph)))
     assert 'helpers["make"]' in profile.source_text(profile.steps[0].source)
+
+
+def test_a_wait_for_the_host_has_advice_that_needs_no_overlap():
+    (finding,) = gf.estimate(*waiting(True)).findings
+    first, _, by_hand = finding.remedy.partition("built by hand")
+    assert "more chips" in first and "Overlap" not in first and "gf.Overlap" in by_hand
+
+
+@pytest.mark.parametrize(("cycles", "words"), [(1001, "under 1%"), (1070, "up to 7%"), (1998, "up to 100%")])
+def test_the_caveat_for_slack_reads_well_at_any_size(cycles, words):
+    graph, program = waiting(True)
+    graph.record_slack("sorting", cycles, 1000)
+    assert f"took slack: {words} more cycles" in gf.estimate(graph, program).caveats[-1]
