@@ -22,6 +22,7 @@ def page(title: str, designs: Sequence[Design], finished: Sequence[tuple[Design,
         fields.append({"name": name, "labels": [shown(each.labels[name]) for each in examples], "numbers": numbers})
     rows = [
         {key: value for key, value in row.items() if isinstance(value, int | float | None)}
+        | row.get("phases", {})
         | {"at": design.positions, "status": row["status"], "reason": shown(row["reason"], _LONGEST_SENTENCE)}
         | {"caveats": [shown(text, _LONGEST_SENTENCE) for text in row["caveats"]]}
         for design, row in finished

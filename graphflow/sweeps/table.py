@@ -13,6 +13,7 @@ from pathlib import PurePath
 from typing import Any
 
 from graphflow.errors import ProfileError
+from graphflow.report.dram import phases
 from graphflow.report.output import open_output
 from graphflow.report.profile import Profile
 from graphflow.report.records import Cycles
@@ -21,8 +22,8 @@ from graphflow.sweeps.designs import Design
 from graphflow.target import Target
 
 Row = dict[str, Any]
-PHASES = tuple(asdict(Cycles()))
-_FIGURES = "fits", "cycles", "seconds", *PHASES, "max_tile_bytes", "chips", "tiles", "status", "reason", "caveats"
+_PHASES = tuple(asdict(Cycles()))
+_FIGURES = "fits", "cycles", "seconds", *_PHASES, "max_tile_bytes", "chips", "tiles", "status", "reason", "caveats"
 #: A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA = tuple("=+-@")
 _CAVEATS_SHOWN = 6
@@ -39,7 +40,7 @@ def figures_of(profile: Profile) -> Row:
     if profile.fits:
         row = without_figures("fits", "", target) | {"cycles": int(profile.cycles.total), "seconds": profile.seconds}
         row |= {phase: int(cycles) for phase, cycles in asdict(profile.cycles).items()}
-        row["caveats"] = list(profile.caveats)
+        row |= {"caveats": list(profile.caveats), "phases": phases(profile.steps)}
     else:
         reason = f"A tile needs {fullest:,} bytes and has {target.bytes_per_tile:,}."
         row = without_figures("does not fit", reason, target)
@@ -56,12 +57,12 @@ class Sweep(Sequence[Row]):
         #: The names of those that were varied.
         self.fields = tuple(designs[0].labels)
         self.rows = [
-            design.values | {key: value for key, value in row.items() if key not in design.values}
-            for design, row in finished
+            design.values | {key: row[key] for key in _FIGURES if key not in design.values} for design, row in finished
         ]
         #: False if Ctrl-C left some designs without a row.
         self.complete = len(finished) == len(designs)
-        self._all, self._designs = designs, [design for design, _ in finished]
+        #: A row's `host` includes DRAM, as `Cycles.host` does. The table and the page show the two apart, by "phases".
+        self._all, self._finished = designs, finished
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,15 +71,16 @@ class Sweep(Sequence[Row]):
         return self.rows[index]
 
     def __repr__(self) -> str:
-        lines = [[*self.fields, "time", "cycles", *PHASES, "fullest tile", "chips", ""]]
-        for design, row in zip(self._designs, self.rows, strict=True):
-            timed = [""] * (2 + len(PHASES))
+        shown = [*_PHASES, *["DRAM"] * any(row["fits"] and row["phases"]["DRAM"] > 0 for _, row in self._finished)]
+        lines = [[*self.fields, "time", "cycles", *shown, "fullest tile", "chips", ""]]
+        for design, row in self._finished:
+            timed = [""] * (2 + len(shown))
             if row["fits"]:
-                shares = [f"{row[phase] / row['cycles']:.0%}" if row[phase] else "-" for phase in PHASES]
+                shares = [f"{n / row['cycles']:.0%}" if (n := row["phases"][phase]) else "-" for phase in shown]
                 timed = [duration(row["seconds"]), f"{row['cycles']:,}", *shares]
             sizes = ["" if row[key] is None else f"{row[key]:,}" for key in ("max_tile_bytes", "chips")]
             lines.append([*design.labels.values(), *timed, *sizes, "" if row["fits"] else row["status"]])
-        alignments = "<" * len(self.fields) + ">" * (4 + len(PHASES)) + "<"
+        alignments = "<" * len(self.fields) + ">" * (4 + len(shown)) + "<"
         if "chips" in self.fields:
             lines, alignments = [[*line[:-2], line[-1]] for line in lines], alignments[:-2] + "<"
         caveats = [f"  {printable(text)}" for text in self._caveats()]
@@ -99,7 +101,7 @@ class Sweep(Sequence[Row]):
         """A page that plots the rows, and needs no network."""
         from graphflow.sweeps.page import page
 
-        return page(title, self._all, list(zip(self._designs, self.rows, strict=True)))
+        return page(title, self._all, self._finished)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes .csv, .json or .html, by the file's name. The file is whole or untouched."""

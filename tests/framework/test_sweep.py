@@ -167,3 +167,14 @@ def test_names_stay_text_in_the_csv(tmp_path):
     assert read[0]["fits"] == "true" and float(read[0]["seconds"]) == rows[0]["seconds"]
     with pytest.raises(gf.ProfileError, match="none of them"):
         rows.save(tmp_path / "rows.xlsx")
+
+
+def test_the_table_shows_dram_apart_from_the_host_link():
+    def fetch(graph):
+        graph.map_linearly(x := graph.add_variable(np.float32, 4096, "x"))
+        return gf.Copy(graph.add_remote_buffer("stored", np.float32, 4096, 1)[0], x)
+
+    rows = gf.sweep(fetch, {"target": ["mk2", "wormhole"]}, fixed={"tiles_per_chip": 4}, processes=1)
+    assert all(row["host"] == row["cycles"] for row in rows)
+    heading, mk2, wormhole = (line.split() for line in str(rows).splitlines()[1:4])
+    assert (heading[7:9], mk2[-4:-2], wormhole[-4:-2]) == (["host", "DRAM"], ["100%", "-"], ["-", "100%"])

@@ -40,3 +40,13 @@ def test_the_page_plots_the_rows_and_keeps_names_as_text(visit):
     drawn()
     assert NAME.startswith(next(iter(ticks(page, "Modelled time against name")))[:-1])
     assert page.locator("img").count() == 0
+
+
+def test_the_page_shows_dram_apart_from_the_host_link(visit):
+    def fetch(graph):
+        graph.map_linearly(x := graph.add_variable(np.float32, 4096, "x"))
+        return gf.Copy(graph.add_remote_buffer("stored", np.float32, 4096, 1)[0], x)
+
+    page = visit(gf.sweep(fetch, {"target": ["mk2", "wormhole"]}, fixed={"tiles_per_chip": 4}).html())
+    for row, phase in enumerate(["host", "DRAM"]):
+        expect(page.locator("tbody tr").nth(row).locator(f".bar i[title^={phase}]")).to_have_count(1)

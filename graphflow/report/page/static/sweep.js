@@ -5,7 +5,7 @@ const { title, fields, designs, rows } = await inflated("records").json();
 const settings = new Map();
 const remember = (name, value) => settings.set(name, value);
 
-const PHASES = ["compute", "copy", "exchange", "sync", "host"];
+const PHASES = ["compute", "copy", "exchange", "sync", "host", ...(rows.some((row) => row.DRAM) ? ["DRAM"] : [])];
 const FIGURES = {
   seconds: ["Time", duration, "Modelled time"],
   cycles: ["Cycles", count, "Modelled cycles"],
