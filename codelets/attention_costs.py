@@ -4,13 +4,12 @@ A tile takes a strip of as many queries as its matrix unit holds, and streams pa
 """
 
 import functools
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import graphflow as gf
-from graphflow.codelets.costs import PASS, op_cycles, row_cycles, shared_loop
+from graphflow.codelets.costs import PASS, Matrix, op_cycles, row_cycles, shared_loop
 from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.lanes import LANES
 from graphflow.codelets.matmul_costs import product_cycles, sum_cycles
@@ -50,7 +49,7 @@ class Task(NamedTuple):
         def product(m: Any, k: Any, n: Any) -> Any:
             return np.minimum(*(product_cycles(1, m, k, n, self.dtype, target, held) for held in (False, True)))
 
-        scores = _matrix(rows, keys, self.dtype)
+        scores = Matrix(rows, keys, self.dtype)
         cycles = (
             product(rows, self.width, keys)
             + _SOFTMAX(scores, target)
@@ -68,18 +67,14 @@ class Task(NamedTuple):
     def fixed_cycles(self, rows: Any, keys: Any, adding: Any, target: gf.Target) -> Any:
         """To rescale the y that it adds to, or to clear the sums for the keys."""
         if self.backward:
-            sums = _matrix(keys, self.width + self.value_width, self.dtype)
+            sums = Matrix(keys, self.width + self.value_width, self.dtype)
             return np.where(adding, 0, self.dkv * _ONE_PASS(sums, target))
-        return np.where(adding, _ONE_PASS(_matrix(rows, self.value_width, self.dtype), target), 0)
+        return np.where(adding, _ONE_PASS(Matrix(rows, self.value_width, self.dtype), target), 0)
 
 
 def _within(loop: Any, x: Any, target: gf.Target) -> Any:
     """For work that the workers of another loop take on, and that needs no start of its own."""
     return loop(x, target) - target.tuned_start_cycles
-
-
-def _matrix(rows: Any, columns: Any, dtype: np.dtype) -> Any:
-    return SimpleNamespace(dtype=dtype, itemsize=dtype.itemsize, shape=(rows, columns), size=rows * columns)
 
 
 def _seen(rows: int, group: int, keys: int, ahead: int) -> Any:
@@ -94,7 +89,7 @@ def block_cycles(
     tops = np.arange(0, rows, LANES)
     heights = np.minimum(LANES, rows - tops)
     seen = _seen(rows, group, keys, ahead)[tops + heights - 1]
-    clearing = _ONE_PASS(_matrix(heights, task.value_width, task.dtype), target)
+    clearing = _ONE_PASS(Matrix(heights, task.value_width, task.dtype), target)
     strips = np.where(seen, task.strip_cycles(heights, np.maximum(seen, 1), whole, target), clearing)
     return int(strips.sum() + task.fixed_cycles(rows, keys, adding, target))
 

@@ -12,6 +12,7 @@ import numpy as np
 import graphflow as gf
 from graphflow import InOut, Input, Output, Scratch, simd
 from graphflow.codelets import maths
+from graphflow.codelets.attention_kernels import dot
 from graphflow.codelets.costs import (
     op_cycles,
     scalar_cycles,
@@ -31,24 +32,14 @@ _SCORE, _ROW = "multiply subtract exp add", "subtract exp divide divide log add"
 
 def _pair_cycles(pairs: int, passes: int, x: Any, target: gf.Target) -> int:
     """Each pair makes that many passes over a head's width, and each of the rows of `x` has a sum to finish."""
-    pair = passes * tuned_vector(target) * share(4 * x.shape[-1], target.vector_bytes) + op_cycles(
-        _SCORE, Floats, target
-    )
-    return shared_loop(
-        pairs * (pair + _ACROSS_LANES) + len(x) * (_ACROSS_LANES + scalar_cycles(_ROW, Floats, target)), target
-    )
+    vectors = share(4 * x.shape[-1], target.vector_bytes)
+    pair = passes * tuned_vector(target) * vectors + op_cycles(_SCORE, Floats, target) + _ACROSS_LANES
+    row = _ACROSS_LANES + scalar_cycles(_ROW, Floats, target)
+    return shared_loop(pairs * pair + len(x) * row, target)
 
 
 def _flops(pairs: int, passes: int, x: Any) -> int:
     return pairs * (2 * passes * x.shape[-1] + len(_SCORE.split()))
-
-
-def _dot(x: Any, i: int, y: Any, j: int) -> Any:
-    n = x.shape[1]
-    total = simd.zeros(x, LANES)
-    for d in range(0, n, LANES):
-        total = simd.fma(take(x, i * n + d, n - d, 0.0), take(y, j * n + d, n - d, 0.0), total)
-    return simd.sum(total)
 
 
 def _mix(out: Any, i: int, keep: Any, weights: Any, rows: Any, first: int, stop: int) -> None:
@@ -85,10 +76,11 @@ def _join(out: Any, i: int, lse: Any, scores: Any, rows: Any, count: int) -> flo
 
 
 def _attend(q: Any, k: Any, v: Any, ahead: Any, scale: Any, scores: Any, out: Any, lse: Any) -> None:
+    width = q.shape[1]
     for i in range(max(0, -ahead), len(q)):
         seen = min(len(k), ahead + i + 1)
         for j in range(seen):
-            scores[j] = scale * _dot(q, i, k, j)
+            scores[j] = scale * dot(q, i * width, k, j * width, width)
         lse[i] = _join(out, i, lse[i], scores, v, seen)
 
 

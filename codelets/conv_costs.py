@@ -57,10 +57,5 @@ def pool_cycles(channels: Any, pixels: Any, taps: Any, indexed: bool, dtype: np.
     """
     vectors = np.ceil(channels * dtype.itemsize / target.vector_bytes)
     element = emulation("add", dtype, target) + indexed * op_cycles("equal where", np.int32, target)
-    return np.ceil(
-        shared_loop(
-            pixels
-            * (target.tuned_row_cycles + (taps + 1) * tuned_vector(target) * vectors + taps * channels * element),
-            target,
-        )
-    )
+    pixel = target.tuned_row_cycles + (taps + 1) * tuned_vector(target) * vectors + taps * channels * element
+    return np.ceil(shared_loop(pixels * pixel, target))

@@ -31,6 +31,16 @@ DIVIDE = 6
 COMPENSATED_ADD = "add subtract subtract subtract"
 
 
+class Matrix:
+    """Stands in for a field, so that a planner can ask a codelet's cost. Its sides may be arrays of candidates."""
+
+    def __init__(self, rows: Any, columns: Any, dtype: np.dtype) -> None:
+        self.shape, self.size, self.dtype, self.itemsize = (rows, columns), rows * columns, dtype, dtype.itemsize
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+
 def move_cycles(target: gf.Target) -> float:
     """For one of a tuned loop's loads and stores."""
     return (2 * target.op_cycles.load + target.op_cycles.store) / PASS
@@ -61,13 +71,13 @@ def emulation(operations: str, dtype: np.dtype, target: gf.Target) -> float:
     return op_cycles(operations, dtype, target) if is_emulated(dtype) else 0
 
 
-def loop_cycles(x: Any, operations: str, dtype: np.dtype, target: gf.Target, moves: float = PASS) -> float:
+def loop_cycles(x: Any, operations: str, dtype: np.dtype, target: gf.Target) -> float:
     """For a tuned loop over the field `x`, which does `operations` in `dtype` for each element.
 
-    It has that many loads and stores for each vector of `x`. Only the float unit works at the same time.
+    Only the float unit works at the same time as the loads and stores.
     """
     moving, working = (
-        moves * move_cycles(target) * share(x.nbytes, target.vector_bytes),
+        tuned_vector(target) * share(x.nbytes, target.vector_bytes),
         x.size * op_cycles(operations, dtype, target),
     )
     return max(moving, working) if on_float_unit(dtype) else moving + working

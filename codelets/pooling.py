@@ -1,9 +1,9 @@
 """One tile's block of a pooling, or of its gradient.
 
-Images are chunked as for a convolution, with an outer axis of length 1. The windows
-along each spatial axis are a table, with a row for each pooled position: its first input, how many it has, and its
-divisor, of which a mean's is the product. `corner` is where the unpooled image starts in the whole, whose last two
-sizes are `height` and `width`. An index counts the pixels of that whole.
+Images are chunked as for a convolution, with an outer axis of length 1. The windows along each spatial axis are a
+table, with a row for each pooled position: its first input, how many it has, and its divisor. A mean divides by the
+product of the three divisors. `corner` is where the unpooled image starts in the whole, whose last two sizes are
+`height` and `width`. An index counts the pixels of that whole.
 """
 
 import functools

@@ -7,7 +7,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -87,6 +87,11 @@ def constant(graph: gf.Graph, value: object, dtype: DTypeLike | None = None, nam
     return tensor
 
 
+def filled(graph: gf.Graph, t: gf.Tensor, value: object, name: str = "") -> gf.Program:
+    """A step that sets every element of `t` to one number."""
+    return gf.Copy(constant(graph, value, t.dtype, name).broadcast_to(t.shape), t)
+
+
 def operand(graph: gf.Graph, what: str, value: object, shape: tuple[int, ...], dtype: np.dtype) -> gf.Tensor:
     """An input, which may also be a number that stands for every element."""
     if isinstance(value, numbers.Real):
@@ -111,13 +116,18 @@ def as_floats(graph: gf.Graph, what: str, value: object) -> gf.Tensor:
     return tensor
 
 
+def is_integer(value: object) -> TypeGuard[int]:
+    """Python's or NumPy's, but not a bool."""
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
 def as_axes(op: str, x: gf.Tensor, axis: object) -> tuple[int, ...]:
     """The axes that `axis` names, counted from 0 and in order. None names them all."""
     if axis is None:
         return tuple(range(x.ndim))
     given: Sequence[Any] = axis if isinstance(axis, Sequence) else (axis,)
     for a in given:
-        if not isinstance(a, int | np.integer) or isinstance(a, bool) or not -x.ndim <= int(a) < x.ndim:
+        if not is_integer(a) or not -x.ndim <= int(a) < x.ndim:
             valid = f"Use integers from {-x.ndim} to {x.ndim - 1}" if x.ndim else "It has none: use axis=None"
             raise gf.GraphError(f"{op} got the axis {a!r}, which {x!r} does not have. {valid}.")
     axes = tuple(sorted({int(a) % x.ndim for a in given}))

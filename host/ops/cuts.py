@@ -28,6 +28,12 @@ def cuts_of(sizes: NDArray[Any]) -> Ints:
     return np.append(0, np.cumsum(sizes))
 
 
+def numbered(counts: Ints) -> tuple[Ints, Ints]:
+    """For parts of those sizes, laid end to end: the part that each element is in, and its place there."""
+    part = np.repeat(np.arange(len(counts)), counts)
+    return part, np.arange(len(part)) - cuts_of(counts)[part]
+
+
 def even_cuts(size: int, parts: int) -> Ints:
     """The ends of at most that many nearly equal parts, none of them empty unless `size` is 0."""
     parts = max(1, min(parts, size))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import graphflow as gf
+from graphflow.host.ops.arguments import constant
 from graphflow.host.ops.layout import Layout
 
 
@@ -59,9 +60,8 @@ class BlockGrid:
         return x.slices(self._layout.start.T, (self._layout.stop + 2 * np.array(widths)).T, tuple(range(x.ndim)))
 
     def _bordered(self, x: gf.Tensor, axis: int, cells: int, value: np.ndarray) -> gf.Tensor:
-        constant = self._graph.add_constant(value, "boundary")
-        self._graph.set_tile_mapping(constant, 0)
-        border = constant.broadcast_to((*x.shape[:axis], cells, *x.shape[axis + 1 :]))
+        shape = *x.shape[:axis], cells, *x.shape[axis + 1 :]
+        border = constant(self._graph, value, name="boundary").broadcast_to(shape)
         return gf.concat([border, x, border], axis)
 
     def _checked(self, x: gf.Tensor) -> gf.Tensor:

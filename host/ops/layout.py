@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import graphflow as gf
-from graphflow.host.ops.cuts import Ints, ceil_div, even_cuts
+from graphflow.host.ops.cuts import Ints, ceil_div, even_cuts, numbered
 
 #: With more blocks a tile than this, starting a vertex for each costs more than following them saves.
 MOST_BLOCKS = 16
-#: A linear mapping gives a tile at least this much.
+#: A tile is given at least this much of a tensor, as `Graph.map_linearly` has it.
 LEAST_BYTES = 128
 
 
@@ -231,8 +231,8 @@ class Layout:
             rows = np.where(whole, 1, stop[:, outer] - start[:, outer])
             if rows.sum() > len(self) + self.tiles:
                 return None
-            block = np.repeat(np.arange(len(rows)), rows)
-            row = start[block, outer] + np.arange(len(block)) - (np.cumsum(rows) - rows)[block]
+            block, within = numbered(rows)
+            row = start[block, outer] + within
             start, stop, tile = start[block], stop[block], tile[block]
             stop[:, outer + 1] += np.where(whole[block], stop[:, outer] - 1, row) * width
             start[:, outer + 1] += row * width

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphflow as gf
-from graphflow.host.ops.layout import Layout
+from graphflow.host.ops.layout import LEAST_BYTES, Layout
 
 TILES = 12
 shapes = st.lists(st.integers(1, 7), max_size=4).map(tuple)
@@ -75,3 +75,10 @@ def test_a_scattered_tensor_has_none(tiles):
     graph = small_graph()
     graph.set_tile_mapping(t := graph.add_variable(np.float32, 600), tiles)
     assert Layout.of(graph, t) is None
+
+
+@pytest.mark.parametrize("size", [40, 100, 1000])
+def test_the_least_that_a_tile_is_given_is_the_frameworks(size):
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=TILES))
+    graph.map_linearly(t := graph.add_variable(np.float32, size))
+    assert Layout.of(graph, t) == Layout.linear((size,), TILES, 2, LEAST_BYTES // 4)

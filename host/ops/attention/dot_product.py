@@ -10,7 +10,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
-from graphflow.host.ops.arguments import Outs, as_floats, as_tensor, atomic, check_op, checked, constant, delivered
+from graphflow.host.ops.arguments import Outs, as_floats, as_tensor, atomic, check_op, checked, delivered, filled
 from graphflow.host.ops.attention.sweeps import Operands, add_backward, add_forward
 from graphflow.host.ops.placement import buffer_bytes
 
@@ -172,4 +172,4 @@ def attend_grad(
 def _fill(graph: gf.Graph, program: gf.Sequence, t: gf.Tensor, value: float) -> None:
     if t.size:
         graph.map_linearly(t)
-        program.add(gf.Copy(constant(graph, value, t.dtype).broadcast_to(t.shape), t))
+        program.add(filled(graph, t, value))

@@ -13,7 +13,7 @@ from graphflow.codelets.attention_costs import Task
 from graphflow.codelets.dtypes import is_float, lane_type, loaded
 from graphflow.codelets.lanes import LANES
 from graphflow.host.ops.attention.planning import Plan, Problem, pieces, plan_sweep
-from graphflow.host.ops.cuts import Ints, ceil_div, cuts_every, cuts_of, even_cuts, spans
+from graphflow.host.ops.cuts import Ints, ceil_div, cuts_every, even_cuts, numbered, spans
 from graphflow.host.ops.placement import map_between, superstep
 
 
@@ -141,7 +141,7 @@ def _sweeps(
     (own, other), together = problem.lengths, plan.kept * plan.sharers
     starts = np.arange(0, own, together)
     first, last = problem.reach(starts, np.minimum(starts + together, own))
-    unit, part = _numbered(ceil_div(last, plan.span) - first // plan.span)
+    unit, part = numbered(ceil_div(last, plan.span) - first // plan.span)
     sets = graph.target.num_tiles // plan.sharers
     for heads in spans(cuts_every(problem.heads, plan.heads)):
         head, number, sharer = np.indices((heads.stop - heads.start, len(unit), plan.sharers)).reshape(3, -1)
@@ -154,12 +154,6 @@ def _sweeps(
         low, high = problem.reach(kept.start, kept.stop)
         live = (kept.start < kept.stop) & (swept.start < high) & (low < swept.stop)
         yield _Sweep(graph, program, x, problem, plan.block, kept.where(live), swept.where(live), name)
-
-
-def _numbered(counts: Ints) -> tuple[Ints, Ints]:
-    """For that many things of each kind, in order: the kind of each, and its number among them."""
-    kind = np.repeat(np.arange(len(counts)), counts)
-    return kind, np.arange(len(kind)) - cuts_of(counts)[kind]
 
 
 class _Sweep(NamedTuple):
@@ -212,7 +206,7 @@ class _Parts:
         first = np.flatnonzero(np.diff(blocks.head, prepend=-1) | np.diff(blocks.start, prepend=-1))
         counts, sizes = np.diff(first, append=len(order)), self._sizes[order[first]]
         along, across = pieces(counts, sizes, group)
-        block, number = _numbered(along * across)
+        block, number = numbered(along * across)
         row, column = np.divmod(number, across[block])
         top, bottom = ((row + end) * sizes[block] // along[block] for end in (0, 1))
         left, right = ((column + end) * group // across[block] for end in (0, 1))

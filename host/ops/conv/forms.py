@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 import graphflow as gf
-from graphflow.host.ops.arguments import constant
+from graphflow.host.ops.arguments import filled
 from graphflow.host.ops.conv.blocks import Blocks, Operands
-from graphflow.host.ops.conv.geometry import Axis, Shape
+from graphflow.host.ops.conv.geometry import Axis, Shape, described
 from graphflow.host.ops.conv.search import Plan, plan_conv
 from graphflow.host.ops.conv.splits import Problem
 from graphflow.host.ops.placement import spread
@@ -51,9 +51,7 @@ class Form(NamedTuple):
         return x[0], w[1] * self.groups if self.transposed else w[0], *sizes
 
     def __str__(self) -> str:
-        names = ("taps", "stride", "dilation", "padding")
-        options = [f"{name}={[getattr(axis, name) for axis in self.axes]}" for name in names]
-        return " ".join([*options, f"groups={self.groups}", *["transposed"] * self.transposed])
+        return f"{described(self.axes)} groups={self.groups}" + " transposed" * self.transposed
 
 
 class Convolution:
@@ -88,7 +86,7 @@ class Convolution:
         graph, form, (x, w, *_), shape = self.graph, self.form, operands, self.form.shape(self._x, self._w)
         if not x.size:
             y = spread(graph, self._dtype, shape, name)
-            program.add(*[gf.Copy(constant(graph, 0, self._dtype).broadcast_to(shape), y)] if y.size else [])
+            program.add(*[filled(graph, y, 0)] if y.size else [])
             return y
         plan, first_tile = self.plan, 0
         graph.record_slack("conv", plan.cycles, plan.best_cycles)

@@ -6,9 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import graphflow as gf
+from graphflow.host.ops.arguments import is_integer
 from graphflow.host.ops.cuts import ceil_div
 
 Shape = tuple[int, ...]
@@ -79,10 +78,15 @@ class Axis(NamedTuple):
         return plain._replace(outputs=plain.taps, taps=plain.outputs, stride=plain.dilation, dilation=plain.stride)
 
 
+def described(axes: Sequence[Axis]) -> str:
+    names = "taps", "stride", "dilation", "padding"
+    return " ".join(f"{name}={[getattr(axis, name) for axis in axes]}" for name in names)
+
+
 def per_axis(op: str, what: str, value: object, rank: int, least: int) -> Shape:
     """An option that is one integer, or has one for each spatial axis."""
     values: Sequence[Any] = value if isinstance(value, list | tuple) else (value,)
-    if len(values) not in (1, rank) or not all(_is_integer(each) and each >= least for each in values):
+    if len(values) not in (1, rank) or not all(is_integer(each) and each >= least for each in values):
         raise gf.GraphError(
             f"{op}'s {what} must be an integer of {least} or more, or {rank} of them, one for each spatial axis, "
             f"not {value!r}."
@@ -145,7 +149,7 @@ def conv_axes(
 
 
 def _check_channels(op: str, x: Shape, weight: Shape, groups: Any, transposed: bool) -> None:
-    if not _is_integer(groups) or groups < 1 or x[1] % groups:
+    if not is_integer(groups) or groups < 1 or x[1] % groups:
         raise gf.GraphError(f"{op}'s groups must be a positive integer that divides {x[1]:,} channels, not {groups!r}.")
     fits = len(weight) == len(x) and all(weight) and not weight[0] % groups
     if not fits or x[1] != (weight[0] if transposed else weight[1] * groups):
@@ -154,7 +158,3 @@ def _check_channels(op: str, x: Shape, weight: Shape, groups: Any, transposed: b
             f"For images of the shape {x} in {groups:,} group{'s' * (groups > 1)}, {op}'s weight must have the shape "
             f"[{wanted}] and then {len(x) - 2} for the kernel, with as many outputs in each group, not {weight}."
         )
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)

@@ -128,7 +128,7 @@ def max_pool_of(
     ceil_mode: bool = False,
     output_size: PerAxis | None = None,
 ) -> Pool:
-    """This and the next check a user's arguments."""
+    """Checks the arguments of `max_pool`."""
     axes = _axes(op, shape, dtype, kernel_size, stride, padding, dilation, ceil_mode, output_size)
     return Pool(tuple(Windows(axis, 1) for axis in axes), largest=True)
 
@@ -145,6 +145,7 @@ def avg_pool_of(
     divisor_override: int | None = None,
     output_size: PerAxis | None = None,
 ) -> Pool:
+    """Checks the arguments of `avg_pool`."""
     axes = _axes(op, shape, dtype, kernel_size, stride, padding, 1, ceil_mode, output_size)
     if divisor_override is None:
         return Pool(tuple(Windows(axis, "padded" if count_include_pad else None) for axis in axes), largest=False)

@@ -13,7 +13,7 @@ import graphflow as gf
 from graphflow.codelets.conv_costs import pool_cycles
 from graphflow.codelets.lanes import LANES
 from graphflow.codelets.pooling import pooler, unpool
-from graphflow.host.ops.conv.geometry import RANK, Axis, Shape
+from graphflow.host.ops.conv.geometry import RANK, Axis, Shape, described
 from graphflow.host.ops.conv.images import AXES, add_image, chunked, from_chunks, grid, in_chunks
 from graphflow.host.ops.conv.search import lengths, pixel_shapes
 from graphflow.host.ops.conv.splits import placed
@@ -86,8 +86,7 @@ class Pool(NamedTuple):
         return self._replace(indexed=self.largest, backward=True)
 
     def __str__(self) -> str:
-        names = ("taps", "stride", "dilation", "padding")
-        return " ".join(f"{name}={[getattr(axis, name) for axis, _ in self.windows]}" for name in names)
+        return described([axis for axis, _ in self.windows])
 
 
 class PoolPlan(NamedTuple):

@@ -61,7 +61,7 @@ class Priced:
         self.working = self._steps * self._sums + np.maximum(buffers, self._parts)
 
     def cycles(self) -> Any:
-        """With the pixels apart, and without."""
+        """Two rows: for each split with `pixels_apart`, and without."""
         target, problem, (inputs, *taps) = self._target, self.split.problem, self.split.block[TERMS]
         phases, pixels = self._phases, self.split.block[PIXELS]
         work = conv_cycles(self._groups, inputs, self._outputs, taps, pixels, phases, problem.dtype, target)

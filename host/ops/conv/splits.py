@@ -1,4 +1,4 @@
-"""A convolution, and how it is split over the tiles. The planner prices arrays of splits, and the wiring builds one."""
+"""A convolution, and how it is split over the tiles. `prices` takes arrays of splits, and `blocks` builds one."""
 
 from __future__ import annotations
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 import graphflow as gf
-from graphflow.codelets.costs import emulation, tuned_vector
+from graphflow.codelets.costs import Matrix, emulation, tuned_vector
 from graphflow.codelets.dtypes import loaded
 from graphflow.host.ops.cuts import Ints, ceil_div, cuts_every
 from graphflow.host.ops.reduce.runs import Runs
@@ -101,7 +100,7 @@ def _cycles(
 
     def step(cycles: Cycles, fetched: list[Runs], vectors: int, more: int = 0) -> float:
         taken, given, copied, crossing = _moved(target, plan, fetched, x.dtype.itemsize)
-        own = cycles(_field(x.dtype, sizes // n, n) if plan.whole else _field(x.dtype, 1, sizes), target)
+        own = cycles(Matrix(sizes // n, n, x.dtype) if plan.whole else Matrix(1, sizes, x.dtype), target)
         computing = gf.model.compute_cycles(target, own + np.zeros(len(sizes)), multi=True) - target.launch_cycles
         # Whole rows all take the same vectors, which a bus carries once.
         shared = vectors * x.dtype.itemsize * (n if plan.whole else int(np.bincount(plan.tiles, sizes).max()))
@@ -117,7 +116,7 @@ def _cycles(
         parts, size = int(np.bincount(plan.edges[:-1] // n).max()), work.figures * _FLOAT64.itemsize
         while parts > 1:
             joined = min(parts, fan_in_for(work.figures))
-            merging = work.merge(_field(_FLOAT64, joined, work.figures), target)
+            merging = work.merge(Matrix(joined, work.figures, _FLOAT64), target)
             total += float(gf.model.superstep_cycles(target, merging, received=joined * size, on_bus=joined * size))
             parts = ceil_div(parts, joined)
         total += step(work.finish, read if work.rereads else [], work.vectors, size)
@@ -131,17 +130,6 @@ def _cycles(
         each = tuned_vector(target) * wide.itemsize / target.vector_bytes + emulation("add", wide, target)
         total += tree_cycles(target, lines, work.sums * n, wide.itemsize, each, span)
     return total
-
-
-class _Field(SimpleNamespace):
-    """As much of a matrix as a cost reads. Its sides may be arrays, with an item for each vertex."""
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
-
-
-def _field(dtype: np.dtype, rows: Ints | int, columns: Ints | int) -> _Field:
-    return _Field(dtype=dtype, itemsize=dtype.itemsize, shape=(rows, columns), size=rows * columns)
 
 
 def _moved(target: gf.Target, plan: RowPlan, tensors: list[Runs], itemsize: int) -> tuple[Ints, Ints, int, float]:

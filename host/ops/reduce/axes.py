@@ -29,7 +29,7 @@ def stretches(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[tuple[int, 
 
 
 def combiner_for(op: str, dtype: np.dtype) -> str:
-    return {"max": "any", "min": "all"}.get(op, op) if dtype.kind == "b" else op
+    return {"sum": "any", "max": "any", "prod": "all", "min": "all"}.get(op, op) if dtype.kind == "b" else op
 
 
 def as_lines(t: gf.Tensor, width: int) -> gf.Tensor:

@@ -18,7 +18,7 @@ class Levels:
         #: The number of the reduction that is being added, from 0.
         self.turn = -1
 
-    def rewind(self, name: str = "", borrowed: int = 0, room: float = 0) -> Levels:
+    def rewind(self, name: str, borrowed: int, room: float) -> Levels:
         """For a reduction that borrows that many bytes on a tile. If the room is used up, it gets new steps."""
         self._borrowed, self.turn = self._borrowed + borrowed, self.turn + 1
         if self._borrowed > room:

@@ -12,7 +12,7 @@ import graphflow as gf
 from graphflow.codelets.dtypes import is_float, loaded
 from graphflow.codelets.scalar.bodies import Instruction
 from graphflow.codelets.scalar.formulas import formula_of
-from graphflow.host.ops.arguments import as_axes, as_tensor, atomic, check_op, checked, constant
+from graphflow.host.ops.arguments import as_axes, as_tensor, atomic, check_op, checked, filled
 from graphflow.host.ops.elementwise.nests import Nest, Window
 from graphflow.host.ops.layout import Layout
 from graphflow.host.ops.placement import buffer_bytes, spread
@@ -96,8 +96,7 @@ def _reduce(
         if out is None:
             out = spread(graph, dtype, shape, name)
         if out.size:
-            value = constant(graph, np.nan if op == "mean" else op in ("prod", "all"), dtype, f"{name}/empty")
-            program.add(gf.Copy(value.broadcast_to(shape), out))
+            program.add(filled(graph, out, np.nan if op == "mean" else op in ("prod", "all"), f"{name}/empty"))
         return out
 
     if isinstance(steps, Levels):

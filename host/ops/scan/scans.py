@@ -22,10 +22,9 @@ from graphflow.host.ops.elementwise.functions import cast
 from graphflow.host.ops.index.passes import HOST_BYTE, doublings, host_steps
 from graphflow.host.ops.layout import LEAST_BYTES, Layout
 from graphflow.host.ops.placement import buffer_bytes, spread, step_cycles, superstep
+from graphflow.host.ops.reduce.axes import combiner_for
 from graphflow.host.ops.reduce.runs import Runs
 from graphflow.host.ops.reduce.tree import tree_cycles
-
-_OF_BOOLS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
 
 
 @atomic
@@ -97,8 +96,7 @@ def scan(
         return spread(graph, dtype, x.shape, name) if out is None else out
     result = graph.add_variable(dtype, x.shape, name) if out is None else out
     shape = math.prod(x.shape[:axis]), x.shape[axis], -1
-    op = _OF_BOOLS.get(op, op) if dtype.kind == "b" else op
-    _scan(graph, program, x.reshape(shape), op, result.reshape(shape), out is not None, name)
+    _scan(graph, program, x.reshape(shape), combiner_for(op, dtype), result.reshape(shape), out is not None, name)
     return result
 
 

@@ -7,7 +7,6 @@ tile are a table that `scatter_add` adds to.
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +18,7 @@ from graphflow.codelets import searching
 from graphflow.codelets.costs import WORD
 from graphflow.codelets.dtypes import is_emulated, is_float, lane_type
 from graphflow.codelets.reductions import reduce_columns
-from graphflow.host.ops.arguments import Outs, as_tensor, atomic, check_op, constant, delivered
+from graphflow.host.ops.arguments import Outs, as_tensor, atomic, check_op, constant, delivered, filled, is_integer
 from graphflow.host.ops.cuts import Ints, between, ceil_div, even_cuts, widest
 from graphflow.host.ops.elementwise import fusion
 from graphflow.host.ops.elementwise.functions import cast
@@ -91,7 +90,7 @@ def histogram(
 
 
 def _is_count(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
+    return is_integer(value) and value > 0
 
 
 def _weights(op: str, x: gf.Tensor, weights: gf.Tensor | None) -> gf.Tensor | None:
@@ -160,7 +159,7 @@ class Tally:
             self._through_replicas(sums)
         else:
             graph.map_linearly(sums)
-            self.program.add(gf.Copy(constant(graph, 0, total).broadcast_to(sums.shape), sums))
+            self.program.add(filled(graph, sums, 0))
             self._into_table(sums)
         return sums if total == dtype else cast(graph, self.program, sums, dtype, name=self.name)
 

@@ -14,7 +14,7 @@ import graphflow as gf
 from graphflow.codelets import searching
 from graphflow.codelets.costs import WORD
 from graphflow.codelets.reductions import reduce_columns
-from graphflow.host.ops.arguments import as_tensor, atomic, check_op, checked, constant
+from graphflow.host.ops.arguments import as_tensor, atomic, check_op, checked, filled
 from graphflow.host.ops.cuts import between, ceil_div, even_cuts, spans, widest
 from graphflow.host.ops.index.passes import HOST_ROW, Candidate, build_chosen, host_steps
 from graphflow.host.ops.placement import buffer_bytes, map_between, spread, step_cycles, superstep
@@ -45,7 +45,7 @@ def searchsorted(
         checked("searchsorted's out", out, values.shape, _INDEX)
     if not table.size or not values.size:
         out = spread(graph, _INDEX, values.shape, name) if out is None else out
-        program.add(gf.Copy(constant(graph, 0, _INDEX).broadcast_to(out.shape), out))
+        program.add(filled(graph, out, 0))
         return out
     # An input is still needed after the first part has been searched.
     direct = out is not None and not any(map(out.may_share_memory, (table, values)))
