@@ -93,3 +93,16 @@ def test_an_inner_transaction_fails_alone():
             program.add(step(graph, bump, x=graph.clone(x)), 1 / 0)
         program.add(step(graph, bump, x=x))
     assert run(graph, program, x, mode="python").tolist() == [3, 4]
+
+
+def test_cached_attention_checks_its_scale_as_attention_does():
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=4))
+    graph.map_linearly(qkv := graph.add_variable(np.float32, (1, 12)))
+    with pytest.raises(gf.GraphError, match="scale must be a finite number"):
+        host.cached_attention(graph, gf.Sequence(), qkv, host.add_kv_cache(graph, np.float32, 1, 4, 4), 0, scale=np.nan)
+
+
+def test_a_numpy_number_is_a_number_to_clip_to():
+    graph = gf.Graph(gf.Target.mk2(tiles_per_chip=4))
+    graph.map_linearly(grad := graph.add_variable(np.float32, 8))
+    host.clip_grad_norm(graph, gf.Sequence(), [grad], np.float32(1))

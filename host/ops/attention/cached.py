@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 import graphflow as gf
 from graphflow.codelets import cached_attention as kernels
 from graphflow.host.ops.arguments import as_floats, as_tensor, atomic, delivered
+from graphflow.host.ops.attention.dot_product import checked_scale
 from graphflow.host.ops.attention.packed import head_width
 from graphflow.host.ops.cuts import even_cuts
 from graphflow.host.ops.placement import superstep
@@ -68,7 +69,7 @@ def cached_attention(
     keys, values = (
         t.reshape(-1, width).slices(head * length + cuts[block], head * length + cuts[block + 1]) for t in cache
     )
-    state = {"first": cuts[block], "room": length, "scale": 1 / math.sqrt(width) if scale is None else scale}
+    state = {"first": cuts[block], "room": length, "scale": checked_scale("cached_attention", scale, width)}
     fields = {"q": q, "k": k, "v": v, "keys": keys, "values": values, "out": parts, "lse": lse}
     fields |= {"position": position.reshape(()), "scores": (int(np.diff(cuts).max()),)}  # type: ignore[dict-item]
     program.add(superstep(graph, name, kernels.attend_to_cache, tiles.ravel(), **fields, **state))

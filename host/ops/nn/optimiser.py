@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ def clip_grad_norm(
     """
     check_op("clip_grad_norm", graph, program)
     grads = _tensors(graph, "clip_grad_norm's grads", grads)
-    if not isinstance(max_norm, int | float) or not max_norm > 0:
+    if not isinstance(max_norm, numbers.Real) or not float(max_norm) > 0:
         raise gf.GraphError(f"clip_grad_norm's max_norm must be a positive number, not {max_norm!r}.")
     split = [pieces(graph, grad) for grad in grads]
     tiles = np.concatenate([own for own, _ in split])
