@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import graphflow as gf
-from graphflow.apps.cli import extras, options, terminal
+from graphflow.apps import extras
+from graphflow.apps.cli import options, terminal
 from graphflow.apps.cli.paths import reading
 from graphflow.apps.cli.runs import running
 

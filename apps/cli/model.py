@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 import graphflow as gf
-from graphflow.apps.cli import extras, options, terminal
+from graphflow.apps import extras
+from graphflow.apps.cli import options, terminal
 from graphflow.apps.cli.options import POSITIVE
 from graphflow.apps.cli.runs import Run, running
 

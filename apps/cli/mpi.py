@@ -9,7 +9,8 @@ import warnings
 import click
 
 import graphflow as gf
-from graphflow.apps.cli import extras, terminal
+from graphflow.apps import extras
+from graphflow.apps.cli import terminal
 
 FLAG = "--mpi"
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphflow.apps.cli import extras, options, terminal
+from graphflow.apps import extras
+from graphflow.apps.cli import options, terminal
 from graphflow.apps.cli.runs import running
 
 if TYPE_CHECKING:

@@ -1,17 +1,11 @@
 """Hugging Face models on the tiles. It needs the `torch` extra."""
 
-from graphflow.apps.files import InputError
+# ruff: noqa: E402
+from graphflow.apps import extras
 
-try:
-    from graphflow.apps.model.checkpoint import Checkpoint
-except ModuleNotFoundError as error:
-    if error.name not in ("torch", "transformers"):
-        raise
-    raise InputError(
-        f"This needs the package {error.name}, from graphflow's torch extra. In graphflow's folder, run: "
-        'pip install ".[torch]"'
-    ) from None
+extras.require("torch")
 
+from graphflow.apps.model.checkpoint import Checkpoint
 from graphflow.apps.model.generating import Generator
 from graphflow.apps.model.inputs import example_inputs
 

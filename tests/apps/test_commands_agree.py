@@ -3,15 +3,16 @@
 import json
 import re
 import sys
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from support.command import invoke, launch
 
-from graphflow.apps import cli
-from graphflow.apps.cli import extras, matrix_ipu_calc
+from graphflow import GraphflowError
+from graphflow.apps import cli, extras
+from graphflow.apps.cli import matrix_ipu_calc
 from graphflow.apps.cli.experiments import matrix_ipu_calc as calc
 from graphflow.apps.cli.group import graphflow
 
@@ -175,3 +176,15 @@ def test_ctrl_c_in_a_finaliser_is_not_lost(run, monkeypatch):
     monkeypatch.setattr("graphflow.apps.cli.runs.check_paths", Doomed)
     code, out, err = run("gemm 8 8 8 --estimate")
     assert (code, out, err.strip()) == (130, "", "Interrupted.")
+
+
+@pytest.mark.parametrize(
+    ("name", "package", "extra"),
+    [("gpt2", "tokenizers", "gpt2"), ("model", "torch", "torch"), ("mlir", "xdsl", "mlir")],
+)
+def test_python_hears_how_to_install_an_extra_as_a_command_does(monkeypatch, name, package, extra):
+    monkeypatch.setattr(extras, "how_to_install", lambda extra: f"Get {extra} from the same wheel.")
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, f"graphflow.apps.{name}", raising=False)
+    with pytest.raises(GraphflowError, match=f"Get {extra} from the same wheel"):
+        import_module(f"graphflow.apps.{name}")

@@ -1,11 +1,9 @@
-"""What a command says when it needs an extra that is not installed."""
+"""What an application says when it needs an extra that is not installed."""
 
 from __future__ import annotations
 
 import json
 from importlib.util import find_spec
-
-import click
 
 _PACKAGES = {
     "gpt2": ["huggingface_hub", "safetensors", "tokenizers"],
@@ -18,7 +16,9 @@ _PACKAGES = {
 def require(extra: str) -> None:
     for package in _PACKAGES[extra]:
         if find_spec(package) is None:
-            raise click.ClickException(
+            from graphflow.apps.files import InputError
+
+            raise InputError(
                 f"This needs the package {package}, from graphflow's {extra} extra. {how_to_install(extra)}"
             )
 
