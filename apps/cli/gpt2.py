@@ -13,6 +13,7 @@ import click
 import graphflow as gf
 from graphflow.apps import extras
 from graphflow.apps.cli import options, terminal
+from graphflow.apps.cli.generation import show_tokens
 from graphflow.apps.cli.options import POSITIVE
 from graphflow.apps.cli.paths import reading
 from graphflow.apps.cli.runs import Run, running
@@ -70,28 +71,13 @@ def generate(
     from graphflow.apps.jobs.demands import of_generation
 
     with running(job, prompt=prompt, dtype=job["dtype"]) as run:
-        settings = run.settings
         with run.stage.quietly("read"):
             checkpoint = run.once(Checkpoint, model)
             given = checkpoint.encode(prompt)
         run.admit(of_generation(checkpoint.config, job["dtype"], len(given), tokens), add_chips=job["chips"] is None)
         build = partial(Generator, checkpoint, len(given), tokens, temperature=temperature, top_k=top_k or None)
         with _load(build, run, job) as generator:
-            drawn: list[int] = []
-            shown = ""
-            for token in generator.generate(given, tokens, seed):
-                drawn.append(token)
-                if run.as_json:
-                    settings.progress("generate", len(drawn) / tokens)
-                else:
-                    settings.progress("", None)
-                    # A character may take several tokens, and until its last the text ends in a replacement mark.
-                    text = prompt + checkpoint.decode(drawn).rstrip("\ufffd")
-                    terminal.show_text(text[len(shown) :])
-                    shown = text
-        settings.progress("", None)
-        if not run.as_json:
-            terminal.show_text((prompt + checkpoint.decode(drawn))[len(shown) :] + "\n")
+            drawn = show_tokens(run, prompt, generator.generate(given, tokens, seed), tokens, checkpoint.decode)
         made = counted(len(drawn), "new token")
         if len(drawn) < tokens:
             terminal.warn(f"The model's context of {checkpoint.config.n_positions:,} was full after {made}.")

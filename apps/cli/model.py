@@ -11,6 +11,7 @@ import click
 import graphflow as gf
 from graphflow.apps import extras
 from graphflow.apps.cli import options, terminal
+from graphflow.apps.cli.generation import show_tokens
 from graphflow.apps.cli.options import POSITIVE
 from graphflow.apps.cli.runs import Run, running
 
@@ -163,20 +164,12 @@ def _generate(job: _Job, prompt: str, tokens: int) -> None:
             steps = generator.steps(len(given), tokens)
             run.heading.append(f"Text        {counted(steps + 1 - len(given), 'new token')} after {len(given):,}")
             _estimated(job, generator, generator.estimate(steps), steps=steps)
-        drawn, shown = list[int](), ""
-        for token in generator.generate(given, tokens):
-            drawn.append(token)
-            run.settings.progress(*(("generate", len(drawn) / tokens) if run.as_json else ("", None)))
-            if not run.as_json:
-                # A character may take several tokens, and until its last the text ends in a replacement mark.
-                text = prompt + checkpoint.continuation(given, drawn).rstrip("\ufffd")
-                terminal.show_text(text[len(shown) :])
-                shown = text
+        decode = partial(checkpoint.continuation, given)
+        drawn = show_tokens(run, prompt, generator.generate(given, tokens), tokens, decode)
         costs = _Costs(generator.profile(), generator.stage.seconds, generator.engine.threads)
-    run.settings.progress("", None)
-    text, made = checkpoint.continuation(given, drawn), counted(len(drawn), "new token")
+    text, made = decode(drawn), counted(len(drawn), "new token")
     if not run.as_json:
-        terminal.show_text((prompt + text)[len(shown) :] + "\n\n")
+        terminal.show_text("\n")
     if len(drawn) < tokens and drawn[-1] not in generator.ends:
         terminal.warn(f"The model's context of {generator.length - 1:,} was full after {made}.")
     if job.verify:

@@ -59,6 +59,16 @@ def write_all(files: Mapping[str | None, Callable[[str], object]]) -> None:
         raise InputError(" ".join(failures + written))
 
 
+def text_writer(text: Callable[[], str]) -> Callable[[str], None]:
+    """For `write_all`. The text is made only if its file is wanted."""
+
+    def write(name: str) -> None:
+        with gf.open_output(name) as stream:
+            stream.write(text().encode(errors="backslashreplace"))
+
+    return write
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """For a file that the readers of `apps.files` do not open."""

@@ -8,7 +8,7 @@ import click
 
 import graphflow as gf
 from graphflow.apps.cli import options, terminal
-from graphflow.apps.cli.paths import check_paths, write_all
+from graphflow.apps.cli.paths import check_paths, text_writer, write_all
 from graphflow.apps.cli.runs import modelled
 
 
@@ -29,12 +29,7 @@ def report(
 
     profile = gf.Profile.load(source)
     other = None if compare is None else gf.Profile.load(compare)
-
-    def save_page(name: str) -> None:
-        with gf.open_output(name) as stream:
-            stream.write(profile.html().encode(errors="backslashreplace"))
-
-    write_all({html: save_page, trace: profile.save_trace})
+    write_all({html: text_writer(profile.html), trace: profile.save_trace})
     if other is not None:
         terminal.show(f"First: {source}\nSecond: {compare}\n{profile.compare(other)}")
     elif as_json:

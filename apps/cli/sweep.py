@@ -6,7 +6,7 @@ import io
 import json
 import shlex
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ import click
 
 import graphflow as gf
 from graphflow.apps.cli import mpi, options, terminal
-from graphflow.apps.cli.paths import check_paths, write_all
+from graphflow.apps.cli.paths import check_paths, text_writer, write_all
 from graphflow.apps.cli.runs import target_changes
 from graphflow.apps.cli.trials import Trial
 
@@ -91,7 +91,7 @@ def sweep(
         # An empty sweep must not replace the files of an earlier one.
         raise KeyboardInterrupt
     try:
-        write_all({csv: _saving(result.csv), html: _saving(lambda: result.html(shlex.join(command)))})
+        write_all({csv: text_writer(result.csv), html: text_writer(lambda: result.html(shlex.join(command)))})
     finally:
         (click.echo if as_json else terminal.show)(result.json() if as_json else str(result))
     if not result.complete:
@@ -154,11 +154,3 @@ def _estimate(trial: Trial, context: click.Context, changes: dict[str, Any]) -> 
             if line.startswith(terminal.WARNING):
                 warnings.warn(line.removeprefix(terminal.WARNING), stacklevel=1)
     raise click.ClickException(f"{context.command.name} gave no estimate.")
-
-
-def _saving(text: Callable[[], str]) -> Callable[[str], None]:
-    def save(name: str) -> None:
-        with gf.open_output(name) as stream:
-            stream.write(text().encode())
-
-    return save
