@@ -20,7 +20,7 @@ from graphflow.apps.cli.runs import Run, running
 
 if TYPE_CHECKING:
     from graphflow.apps.gpt2.loaded import LoadedModel
-    from graphflow.apps.gpt2.training import Trainer
+    from graphflow.apps.gpt2.trainer import Trainer
     from graphflow.apps.jobs.job import Settings
 
 Model = TypeVar("Model", bound="LoadedModel")

@@ -145,7 +145,7 @@ def _generate(job: _Job, prompt: str, tokens: int) -> None:
     from graphflow.apps.files.errors import counted
     from graphflow.apps.model import Generator
     from graphflow.apps.model.checks import token_mismatch
-    from graphflow.apps.model.generating import check_prompt
+    from graphflow.apps.model.generator import check_prompt
 
     run, checkpoint, module = job.run, job.checkpoint, _load(job, weights=False, generating=True)
     with run.stage.quietly("read"):

@@ -7,7 +7,7 @@ extras.require("gpt2")
 
 from graphflow.apps.gpt2.checkpoint import Checkpoint
 from graphflow.apps.gpt2.config import Config
-from graphflow.apps.gpt2.generating import Generator
-from graphflow.apps.gpt2.training import Trainer, batches
+from graphflow.apps.gpt2.generator import Generator
+from graphflow.apps.gpt2.trainer import Trainer, batches
 
 __all__ = ["Checkpoint", "Config", "Generator", "Trainer", "batches"]

@@ -10,7 +10,7 @@ import transformers
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from graphflow.apps.files.errors import warn
-from graphflow.apps.model.generating import Generator
+from graphflow.apps.model.generator import Generator
 
 #: The share of a tensor's largest value by which results may differ.
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}

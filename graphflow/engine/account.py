@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from graphflow.engine.estimates import Costing
-from graphflow.report.building import Usage
+from graphflow.report.builder import Usage
 from graphflow.report.profile import Profile
 from graphflow.report.records import HostTime
 

@@ -27,7 +27,7 @@ from graphflow.model.projection import project
 from graphflow.mpi.ranks import Ranks
 from graphflow.regions.arrays import Array
 from graphflow.report.profile import Profile
-from graphflow.report.recording import Recorder
+from graphflow.report.recorder import Recorder
 from graphflow.report.records import HostTime
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from graphflow.model.cycles import step_costs
 from graphflow.model.memory import tile_memory
 from graphflow.model.projection import ASSUMED_CYCLES, project
 from graphflow.mpi.ranks import Ranks
-from graphflow.report.building import ProfileBuilder, Usage
+from graphflow.report.builder import ProfileBuilder, Usage
 from graphflow.report.profile import Profile
 from graphflow.report.text import out_of_memory
 

@@ -19,7 +19,7 @@ from graphflow.codelet.definition import Codelet
 from graphflow.dtypes import as_dtype, cast_within_kind, fitted, refuse_masked
 from graphflow.errors import GraphError, MappingError
 from graphflow.graph import programs, wiring
-from graphflow.graph.cloning import as_stored, permuted_variable, stored_like
+from graphflow.graph.clones import as_stored, permuted_variable, stored_like
 from graphflow.graph.contents import Contents
 from graphflow.graph.mapping import MIN_TILE_BYTES, linear_cuts
 from graphflow.graph.storage import Variable

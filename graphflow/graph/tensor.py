@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphflow.dtypes import as_dtype
 from graphflow.errors import GraphError, GraphIndexError
-from graphflow.graph.cloning import storage_axes
+from graphflow.graph.clones import storage_axes
 from graphflow.graph.strided import Shape, View, as_axis, as_shape, concatenated, picked_rows
 from graphflow.graph.views import Views
 from graphflow.regions.arrays import Ints, ints, starts_of

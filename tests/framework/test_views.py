@@ -15,7 +15,7 @@ from support.twins import SPAN, Twin, random_shape, random_view
 
 import graphflow as gf
 from graphflow.graph import mapping
-from graphflow.graph.cloning import as_stored
+from graphflow.graph.clones import as_stored
 from graphflow.graph.views import Views
 from graphflow.regions.digests import Memo
 
