@@ -174,11 +174,9 @@ def _convolver(by_groups: bool, activation: str | None, activate: Callable[[Any]
                     own = size
                     if transposed:
                         own = -((d - size[0]) // apart[0]), -((h - size[1]) // apart[1]), -((k - size[2]) // apart[2])
-                    left, index, corner = (
-                        batch * own[0] * own[1] * own[2],
-                        (0, 0, 0, 0),
-                        d * to[1] + h * to[2] + k * to[3],
-                    )
+                    left = batch * own[0] * own[1] * own[2]
+                    index = (0, 0, 0, 0)
+                    corner = d * to[1] + h * to[2] + k * to[3]
                     while left:
                         listed = lists[: min(left, LISTED_PIXELS)]
                         left, index = left - len(listed), _list_pixels(listed, index, own, source, result)

@@ -33,9 +33,9 @@ def conv_cycles(
     on_vectors = vector_cycles(groups * inputs * outputs * taps * row_taps * count, dtype, target)
     if not on_float_unit(dtype):
         return on_vectors
-    depth, engines = (
-        unit_depth(dtype, target),
-        min(target.matrix_rows, max(1, target.float16_matrix_flops_per_cycle // target.matrix_row_flops_per_cycle)),
+    depth = unit_depth(dtype, target)
+    engines = min(
+        target.matrix_rows, max(1, target.float16_matrix_flops_per_cycle // target.matrix_row_flops_per_cycle)
     )
     together = np.where(np.equal(phases, 1), np.maximum(depth // np.maximum(inputs, 1), 1), 1)
     passes = groups * taps * np.ceil(row_taps / together) * np.ceil(inputs / depth) * np.ceil(outputs / engines)

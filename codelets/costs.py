@@ -76,10 +76,8 @@ def loop_cycles(x: Any, operations: str, dtype: np.dtype, target: gf.Target) -> 
 
     Only the float unit works at the same time as the loads and stores.
     """
-    moving, working = (
-        tuned_vector(target) * share(x.nbytes, target.vector_bytes),
-        x.size * op_cycles(operations, dtype, target),
-    )
+    moving = tuned_vector(target) * share(x.nbytes, target.vector_bytes)
+    working = x.size * op_cycles(operations, dtype, target)
     return max(moving, working) if on_float_unit(dtype) else moving + working
 
 

@@ -87,9 +87,9 @@ def answers(
     for depth, name, module in rows:
         copies, time = f"  x {module.copies:,}" * (module.copies > 1), _time(module.cycles / runs / target.clock_hz)
         lines.append(f"  {module.cycles / total:6.1%}  {time:>9}  {'  ' * depth}{name}{copies}")
-    return keys, lines + ["", "The profile below adds up the stages, as if they took turns, and the host link."] * bool(
-        pipeline
-    )
+    if pipeline:
+        lines += ["", "The profile below adds up the stages, as if they took turns, and the host link."]
+    return keys, lines
 
 
 def _pipeline_keys(pipeline: Pipeline) -> dict[str, Any]:
@@ -100,18 +100,15 @@ def _pipeline_keys(pipeline: Pipeline) -> dict[str, Any]:
 
 
 def _stages(pipeline: Pipeline) -> list[str]:
-    hz, lines = (
-        pipeline.target.clock_hz,
-        [f"Stages, for each of {counted(pipeline.micro_batches, 'micro-batch', 'micro-batches')}"],
-    )
+    hz = pipeline.target.clock_hz
+    lines = [f"Stages, for each of {counted(pipeline.micro_batches, 'micro-batch', 'micro-batches')}"]
     stages = zip(pipeline.stage_chips, pipeline.stage_cycles, pipeline.stage_modules, strict=True)
     for number, (chips, cycles, (first, last)) in enumerate(stages):
         where = f"chips {chips[0]}-{chips[-1]}" if chips[1:] else f"chip {chips[0]}"
         slowest = ", the slowest" * (number == pipeline.bottleneck)
         lines.append(f"  {where:<11} {_time(cycles / hz):>9}  {first} to {last}{slowest}")
-    lines += [f"  {'links':<11} {_time(pipeline.exchange_cycles / hz):>9}  between rounds"] * (
-        pipeline.exchange_cycles > 0
-    )
+    if pipeline.exchange_cycles > 0:
+        lines.append(f"  {'links':<11} {_time(pipeline.exchange_cycles / hz):>9}  between rounds")
     return [*lines, *(f"  {caveat}" for caveat in pipeline.caveats)]
 
 

@@ -50,10 +50,8 @@ def token_mismatch(model: Any, generator: Generator, prompt: Sequence[int], most
     settings = {"eos_token_id": generator.ends or None, "pad_token_id": 0, "repetition_penalty": generator.penalty}
     own, model.generation_config = model.generation_config, transformers.GenerationConfig(**settings)
     try:
-        given, how = (
-            torch.tensor([prompt]),
-            {"do_sample": False, "output_scores": True, "return_dict_in_generate": True},
-        )
+        given = torch.tensor([prompt])
+        how = {"do_sample": False, "output_scores": True, "return_dict_in_generate": True}
         found = model.generate(given, attention_mask=torch.ones_like(given), max_new_tokens=most, **how)
     finally:
         model.generation_config = own

@@ -206,10 +206,8 @@ class Mapping:
         def painted() -> _Painted:
             first, parts = np.cumsum(counts) - counts, []
             for own, table in zip(kinds, tables, strict=True):
-                boxes, shift = (
-                    table.boxes(),
-                    np.repeat(first[own] - (np.cumsum(counts[own]) - counts[own]), counts[own]),
-                )
+                boxes = table.boxes()
+                shift = np.repeat(first[own] - (np.cumsum(counts[own]) - counts[own]), counts[own])
                 parts.append(replace(boxes, item=boxes.item + shift[boxes.item]))
             boxes = Boxes.concatenate(parts)
             boxes = boxes[np.argsort(boxes.item, kind="stable")]

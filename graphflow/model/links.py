@@ -68,10 +68,8 @@ def among(target: Target, nbytes: ArrayLike, chips: ArrayLike) -> LinkLoad:
     on_rail = pair * below * width * (cards - below)
     straddles = (group == 2) & (target.chips > max(2, width))
     beside = np.divide(nbytes, 2)
-    apart, together = (
-        _on_one_link(target, beside, beside * (width > 1), beside),
-        _on_one_link(target, on_card, on_rung, on_rail),
-    )
+    apart = _on_one_link(target, beside, beside * (width > 1), beside)
+    together = _on_one_link(target, on_card, on_rung, on_rail)
     return LinkLoad(np.where(straddles, apart, together), np.where(straddles, 1, cards - 1) + (width > 1))
 
 

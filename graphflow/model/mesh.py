@@ -75,12 +75,9 @@ def _load(messages: Messages, target: Target) -> MeshLoad:
     receivers = messages.area - itself
 
     def received(amounts: Ints) -> Ints:
-        cells = in_rectangles(
-            (target.chips, grid.height, grid.width), chip, (top, bottom + 1), (left, right + 1), amounts
-        )
-        return cells.reshape(target.chips, -1)[:, : target.tiles_per_chip].ravel() - totals(
-            source, amounts * itself, tiles
-        )
+        shape = target.chips, grid.height, grid.width
+        cells = in_rectangles(shape, chip, (top, bottom + 1), (left, right + 1), amounts).reshape(target.chips, -1)
+        return cells[:, : target.tiles_per_chip].ravel() - totals(source, amounts * itself, tiles)
 
     sent = (totals(source, amounts, tiles) for amounts in (nbytes, packets))
     answers = totals(source, packets * receivers * (receivers > 1), tiles)

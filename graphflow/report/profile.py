@@ -277,11 +277,9 @@ class Profile:
         it leaves. The directions are to the next column, the column before, the next row and the row before."""
         if not self.target.grid:
             raise ProfileError(f"The target {self.target.name!r} has an exchange, and so no links between its tiles.")
-        loads, by_step, times = (
-            self._zeros(*link_shape(self.target)),
-            dict(self._data.step_links),
-            Counter[TileValues](),
-        )
+        loads = self._zeros(*link_shape(self.target))
+        by_step = dict(self._data.step_links)
+        times = Counter[TileValues]()
         for record, _ in self._chosen(step):
             if record.index in by_step:
                 times[by_step[record.index]] += record.runs

@@ -107,11 +107,9 @@ def checked_scale(op: str, scale: object, width: int) -> float:
 
 
 def _mask(op: str, graph: gf.Graph, given: object, q: gf.Tensor, shape: Sequence[int], keys: int) -> gf.Tensor:
-    mask, scores, (batch, queries, heads, group, _) = (
-        as_tensor(graph, f"{op}'s mask", given),
-        (*q.shape[:-1], keys),
-        shape,
-    )
+    mask = as_tensor(graph, f"{op}'s mask", given)
+    scores = (*q.shape[:-1], keys)
+    batch, queries, heads, group, _ = shape
     if mask.dtype not in (bool, q.dtype, loaded(q.dtype)):
         raise gf.GraphError(f"{op}'s mask must be of bool or {q.dtype}, not {mask!r}. Use host.cast.")
     if mask.ndim > q.ndim or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1], strict=False)):

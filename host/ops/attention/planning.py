@@ -145,10 +145,8 @@ class _Priced:
         """The bytes that are a vertex's own, and that it has in common with its sharers."""
         problem, task, (rows, keys) = self._problem, self._problem.task, self._shape(block)
         both, item = task.width + task.value_width, task.dtype.itemsize
-        by_row, by_key = (
-            rows * (both * item + 2 * self._wide if task.backward else task.width * item),
-            keys * both * item,
-        )
+        by_row = rows * (both * item + 2 * self._wide if task.backward else task.width * item)
+        by_key = keys * both * item
         mask = problem.mask_bytes * keys * (rows if problem.mask_by_row else 1)
         return (by_key + mask, by_row) if problem.keeps_keys else (by_row + mask, by_key)
 

@@ -123,10 +123,8 @@ class _Blocks(NamedTuple):
 
     def of(self, t: gf.Tensor) -> Sequence[gf.Tensor]:
         batch, head = np.divmod(self.head, t.shape[2])
-        starts, stops = (
-            [batch, self.start, head, *self.members[:1]],
-            [batch + 1, self.stop, head + 1, *self.members[1:]],
-        )
+        starts = [batch, self.start, head, *self.members[:1]]
+        stops = [batch + 1, self.stop, head + 1, *self.members[1:]]
         return t.slices(starts, stops, range(len(starts)))
 
     def placed(self, graph: gf.Graph, t: gf.Tensor) -> Sequence[gf.Tensor]:

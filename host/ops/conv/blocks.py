@@ -83,9 +83,7 @@ class Blocks:
         x, w, bias, residual, activation = operands
         y = add_image(self.graph, problem.dtype, [problem.sizes[loop] for loop in _RESULT], name)
         x = self._image(x, problem.inputs, [axis.inputs for axis in problem.axes])
-        w = self._turned(w.reshape(problem.groups, problem.outputs, *problem.sizes[TERMS]), 0).transpose(
-            0, 3, 4, 5, 2, 1
-        )
+        w = self._turned(w.reshape(problem.groups, problem.outputs, *problem.sizes[TERMS]), 0).transpose(_WEIGHTS)
         bias = None if bias is None else self._turned(bias.reshape(problem.groups, problem.outputs), 0)
         residual = None if residual is None else self._image(residual, problem.outputs, problem.sizes[PIXELS][1:])
         passes = list(itertools.product(*(spans(cuts_every(counts[kind], tiles[kind])) for kind in (0, 2))))

@@ -58,10 +58,8 @@ def embedding_grad(
     dtokens = zeros_like(token_table, "tokens") if add_to is None else add_to
     checked("embedding_grad's add_to", dtokens, token_table.shape, dy.dtype)
     scatter_add(graph, program, dtokens, tokens, dy, out=dtokens, name=f"{name}/tokens")
-    dpositions, sums = (
-        zeros_like(position_table, "positions"),
-        spread(graph, dy.dtype, (length, width), name, temporary=True),
-    )
+    dpositions = zeros_like(position_table, "positions")
+    sums = spread(graph, dy.dtype, (length, width), name, temporary=True)
     reduce(graph, program, dy, "sum", tuple(range(tokens.ndim - 1)), out=sums, name=f"{name}/positions")
     with graph.scope(name):
         program.add(gf.Copy(sums, dpositions[:length]))
