@@ -33,9 +33,9 @@ def conv_cycles(
     on_vectors = vector_cycles(groups * inputs * outputs * taps * row_taps * count, dtype, target)
     if not on_float_unit(dtype):
         return on_vectors
-    depth, engines = (
-        unit_depth(dtype, target),
-        min(target.matrix_rows, max(1, target.float16_matrix_flops_per_cycle // target.matrix_row_flops_per_cycle)),
+    depth = unit_depth(dtype, target)
+    engines = min(
+        target.matrix_rows, max(1, target.float16_matrix_flops_per_cycle // target.matrix_row_flops_per_cycle)
     )
     together = np.where(np.equal(phases, 1), np.maximum(depth // np.maximum(inputs, 1), 1), 1)
     passes = groups * taps * np.ceil(row_taps / together) * np.ceil(inputs / depth) * np.ceil(outputs / engines)
@@ -57,10 +57,5 @@ def pool_cycles(channels: Any, pixels: Any, taps: Any, indexed: bool, dtype: np.
     """
     vectors = np.ceil(channels * dtype.itemsize / target.vector_bytes)
     element = emulation("add", dtype, target) + indexed * op_cycles("equal where", np.int32, target)
-    return np.ceil(
-        shared_loop(
-            pixels
-            * (target.tuned_row_cycles + (taps + 1) * tuned_vector(target) * vectors + taps * channels * element),
-            target,
-        )
-    )
+    pixel = target.tuned_row_cycles + (taps + 1) * tuned_vector(target) * vectors + taps * channels * element
+    return np.ceil(shared_loop(pixels * pixel, target))

@@ -10,7 +10,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets.dtypes import loaded
-from graphflow.host.ops.arguments import Outs, as_floats, as_tensor, atomic, check_op, checked, constant, delivered
+from graphflow.host.ops.arguments import Outs, as_floats, as_tensor, atomic, check_op, checked, delivered, filled
 from graphflow.host.ops.attention.sweeps import Operands, add_backward, add_forward
 from graphflow.host.ops.placement import buffer_bytes
 
@@ -107,11 +107,9 @@ def checked_scale(op: str, scale: object, width: int) -> float:
 
 
 def _mask(op: str, graph: gf.Graph, given: object, q: gf.Tensor, shape: Sequence[int], keys: int) -> gf.Tensor:
-    mask, scores, (batch, queries, heads, group, _) = (
-        as_tensor(graph, f"{op}'s mask", given),
-        (*q.shape[:-1], keys),
-        shape,
-    )
+    mask = as_tensor(graph, f"{op}'s mask", given)
+    scores = (*q.shape[:-1], keys)
+    batch, queries, heads, group, _ = shape
     if mask.dtype not in (bool, q.dtype, loaded(q.dtype)):
         raise gf.GraphError(f"{op}'s mask must be of bool or {q.dtype}, not {mask!r}. Use host.cast.")
     if mask.ndim > q.ndim or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1], strict=False)):
@@ -172,4 +170,4 @@ def attend_grad(
 def _fill(graph: gf.Graph, program: gf.Sequence, t: gf.Tensor, value: float) -> None:
     if t.size:
         graph.map_linearly(t)
-        program.add(gf.Copy(constant(graph, value, t.dtype).broadcast_to(t.shape), t))
+        program.add(filled(graph, t, value))
