@@ -8,6 +8,7 @@ from graphflow import simd
 from graphflow.codelets.lanes import LANES, put, take
 
 #: The register block is this many rows by two vectors: 12 sums, 2 vectors of b and 1 of a fill 16 registers.
+#: With 32 registers it is four vectors wide.
 ROWS, SHORT_ROWS = 6, 4
 #: A vector times a matrix asks for the matrix this many elements early. Blocks lie one after another.
 _AHEAD = 1024
@@ -49,7 +50,7 @@ def in_passes(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool)
 def _part_of_k(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool, start: int, stop: int) -> None:
     (m, n), k, lanes = c.shape, b.shape[0], simd.lanes(c)
     across, along = (1, m) if transposed else (k, 1)
-    j = 0
+    j = _first_strips(a, b, bias, c, (across, along), adding, start, stop)
     while j < n:
         wide = n - j >= 2 * lanes
         # The next strip of b. After the last comes the next block, which the allocator puts right behind this one.
@@ -96,6 +97,73 @@ def _part_of_k(a: Any, b: Any, bias: Any, c: Any, transposed: bool, adding: bool
             _put_rows(c, rows, j, (l0, l1, l2, l3, l4, l5))
             i += height
         j += 2 * lanes if wide else lanes
+
+
+def _no_strips(a: Any, b: Any, bias: Any, c: Any, steps: Any, adding: bool, start: int, stop: int) -> int:
+    return 0
+
+
+def _wide_strips(a: Any, b: Any, bias: Any, c: Any, steps: Any, adding: bool, start: int, stop: int) -> int:
+    """The strips that are four vectors wide, which load 10 times for 24 multiply-adds. Returns their columns."""
+    (m, n), (across, along), width = c.shape, steps, 4 * simd.lanes(c)
+    for j in range(0, n - n % width, width):
+        ahead, i = j + width if n - j > width else b.size, 0
+        while i < m:
+            height = SHORT_ROWS if m - i <= SHORT_ROWS or 0 < m - i - ROWS <= 2 else ROWS
+            last = min(i + height, m) - 1
+            rows = (i, min(i + 1, last), min(i + 2, last), min(i + 3, last), min(i + 4, last), min(i + 5, last))
+            s0, s1 = _first_four(bias, c, rows[0], j, adding), _first_four(bias, c, rows[1], j, adding)
+            s2, s3 = _first_four(bias, c, rows[2], j, adding), _first_four(bias, c, rows[3], j, adding)
+            s4, s5 = _first_four(bias, c, rows[4], j, adding), _first_four(bias, c, rows[5], j, adding)
+            for p in range(start, stop if height == ROWS else start):
+                v, at = _load_four(b, p * n + j), p * along
+                # The first four blocks of rows each ask for a line of the next strip.
+                simd.prefetch_far(b, p * n + ahead + i // ROWS % 4 * simd.lanes(c))
+                s0, s1 = _add_four(a, rows[0] * across + at, v, s0), _add_four(a, rows[1] * across + at, v, s1)
+                s2, s3 = _add_four(a, rows[2] * across + at, v, s2), _add_four(a, rows[3] * across + at, v, s3)
+                s4, s5 = _add_four(a, rows[4] * across + at, v, s4), _add_four(a, rows[5] * across + at, v, s5)
+            for p in range(start, start if height == ROWS else stop):
+                v, at = _load_four(b, p * n + j), p * along
+                s0, s1 = _add_four(a, rows[0] * across + at, v, s0), _add_four(a, rows[1] * across + at, v, s1)
+                s2, s3 = _add_four(a, rows[2] * across + at, v, s2), _add_four(a, rows[3] * across + at, v, s3)
+                s4 = s5 = s3
+            _store_four(c, rows[0] * n + j, s0)
+            _store_four(c, rows[1] * n + j, s1)
+            _store_four(c, rows[2] * n + j, s2)
+            _store_four(c, rows[3] * n + j, s3)
+            _store_four(c, rows[4] * n + j, s4)
+            _store_four(c, rows[5] * n + j, s5)
+            i += height
+    return n - n % width
+
+
+_first_strips = simd.by_registers(_no_strips, _wide_strips)
+
+
+def _first_four(bias: Any, c: Any, row: int, j: int, adding: bool) -> Any:
+    at, lanes = row * c.shape[1] + j, simd.lanes(c)
+    return (
+        _first(bias, c, at, j, lanes, adding),
+        _first(bias, c, at + lanes, j + lanes, lanes, adding),
+        _first(bias, c, at + 2 * lanes, j + 2 * lanes, lanes, adding),
+        _first(bias, c, at + 3 * lanes, j + 3 * lanes, lanes, adding),
+    )
+
+
+def _load_four(b: Any, at: int) -> Any:
+    lanes = simd.lanes(b)
+    u, v = simd.load(b, at, lanes), simd.load(b, at + lanes, lanes)
+    return u, v, simd.load(b, at + 2 * lanes, lanes), simd.load(b, at + 3 * lanes, lanes)
+
+
+def _add_four(a: Any, index: int, v: Any, sums: Any) -> Any:
+    x = _element(a, index)
+    return _both(x, v[0], v[1], sums[0], sums[1]) + _both(x, v[2], v[3], sums[2], sums[3])
+
+
+def _store_four(c: Any, at: int, sums: Any) -> None:
+    for vector in range(4):
+        simd.store(c, at + vector * simd.lanes(c), sums[vector])
 
 
 def _both(x: Any, u: Any, v: Any, left: Any, right: Any) -> Any:

@@ -22,6 +22,7 @@ __all__ = [
     "all",
     "any",
     "bitcast",
+    "by_registers",
     "cast",
     "floor",
     "fma",
@@ -112,6 +113,19 @@ def lanes(array: NDArray[Any]) -> int:
     from graphflow.native.host_cpu import vector_bytes
 
     return vector_bytes() // widened(array.dtype).itemsize
+
+
+def by_registers(few: Callable[..., Any], many: Callable[..., Any]) -> Callable[..., Any]:
+    """The helper `many` on a host with the 32 registers of AVX-512, and otherwise `few`. The other is not compiled.
+    Call it outside the codelet."""
+
+    def chosen(*args: Any) -> Any:
+        from graphflow.native.host_cpu import vector_bytes
+
+        return (many if vector_bytes() == 64 else few)(*args)
+
+    chosen.__module__, vars(chosen)["_by_registers"] = few.__module__, (few, many)
+    return chosen
 
 
 def zeros(array: NDArray[Any], lanes: int) -> Vector:

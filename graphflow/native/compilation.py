@@ -219,7 +219,8 @@ class _Builder:
             copy.__defaults__ = copy.__kwdefaults__ = None
             return self._jit(digest, copy, body)
 
-        self._dispatcher = Copier(wrap, self._substitute).copy(function)
+        self._copier = Copier(wrap, self._substitute)
+        self._dispatcher = self._copier.copy(function)
 
     def compile(
         self, argument_types: tuple[Any, ...], entry: Entry | None, digest: Digest
@@ -269,6 +270,8 @@ class _Builder:
             return HalfConstructor(value.__name__)
         if not isinstance(value, FunctionType):
             return None
+        if choices := getattr(value, "_by_registers", None):
+            return self._copier.copy(choices[self.register_bytes == 64])
         if is_simd(value):
             return intrinsic_of(value, self.register_bytes)
         if python_function(value) and cpu_target.typing_context._lookup_global(value) is not None:

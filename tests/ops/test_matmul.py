@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from support.small import run, variable
+from support.small import on_tile, run, variable
 
 import graphflow as gf
 from graphflow import host
+from graphflow.codelets import matmul
 from graphflow.host.ops.matmul import blocks
+from graphflow.native import compilation
 
 
 def numbers(rng, shape, dtype=np.float32):
@@ -228,3 +230,15 @@ def test_a_block_that_cannot_fit_is_refused_with_one_that_would():
         streamed(np.float32, 90, 90, 90, (90, 90, 90), **target)
     block = tuple(map(int, re.search(r"(\d+),(\d+),(\d+) would fit", str(caught.value)).groups()))
     streamed(np.float32, 90, 90, 90, block, **target)
+
+
+@pytest.mark.parametrize("adding", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_kernel_for_32_registers(adding, monkeypatch):
+    """Any host can run it, with several registers for each vector."""
+    monkeypatch.setattr(compilation, "vector_bytes", lambda: 64)
+    rng, codelet = np.random.default_rng(0), matmul.multiplier("matrix", adding, None, np.dtype(np.float32))
+    for m, k, n, transposed in (1, 3, 64, False), (8, 5, 150, True), (13, 9, 128, False), (17, 1, 97, True):
+        x, y, c, bias = (numbers(rng, shape) for shape in ((1, m, k), (1, k, n), (1, m, n), n))
+        state = {"transposed": transposed, "early": not adding, "holds_b": False}
+        found = on_tile(codelet, a=x.mT.copy() if transposed else x, b=y, bias=bias, c=c.copy(), **state)["c"]
+        np.testing.assert_array_equal(found, x @ y + bias + c * adding)
