@@ -42,6 +42,11 @@ def term_cycles(dtype: np.dtype, target: gf.Target) -> tuple[int, int, int]:
     return _LIST, simple, simple + _GATHER
 
 
+def host_nanoseconds(terms: int, gathers: int, lists: int, vertices: int) -> float:
+    """Roughly. `gathers` counts the gathered terms and the tails among the `terms`."""
+    return terms + 3.3 * gathers + 2.5 * lists + 10 * vertices
+
+
 def spmv_cycles(values: Any, gathered: Any, slices: Any, tails: Any, entries: Any, target: gf.Target) -> Any:
     """The tile's workers take equal shares of the terms. Emulated arithmetic is slow enough to skip empty lanes."""
     each_list, each_simple, each_gathered = term_cycles(values.dtype, target)
@@ -83,15 +88,16 @@ def spmv(
     """y[rows] = A[rows, columns] · x[columns]. The layout's columns count from `first_column`."""
     near = x[first_column:]
     total = everything = zero = simd.zeros(values, LANES)
-    at, value, previous = 0, 0, -1
+    at, value, previous = 0, 0, simd.splat(np.int32(-1), LANES)
 
     for _ in range(gathered):
         row = _word(layout, at)
-        carried = simd.where(simd.splat(row == previous, LANES), total, zero)
+        current = simd.splat(np.int32(row), LANES)
+        carried = simd.where(current == previous, total, zero)
         total = simd.fma(simd.load(values, value, LANES), simd.gather(near, layout, at + 1, LANES), carried)
         simd.store(y, row, total)
         everything += total
-        at, value, previous = at + TERM, value + LANES, row
+        at, value, previous = at + TERM, value + LANES, current
 
     for _ in range(slices):
         row, kind, end = _word(layout, at), _word(layout, at + 1), at + HEADER + _word(layout, at + 2)
@@ -238,21 +244,11 @@ def _partials_cycles(y: Any, rows: Any, target: gf.Target) -> float:
     return target.tuned_start_cycles + (4 + emulation("add", y.dtype, target)) * share(rows.size, target.workers)
 
 
-@tuned(cycles=_partials_cycles, flops=_additions)
-def add_partials(
-    y: InOut, partials: Input, rows: Input[np.uint32], sources: Input[np.uint32], worker: gf.Worker
-) -> None:
-    """The same for ascending rows. Each worker takes the rows that start in its share, and sums each in a register."""
-    i, end = rows.size * worker.id // worker.count, rows.size * (worker.id + 1) // worker.count
-    while 0 < i < end and rows[i] == rows[i - 1]:
-        i += 1
-    while i < end:
-        row = rows[i]
-        total = y[row]
-        while i < rows.size and rows[i] == row:
-            total += partials[sources[i]]
-            i += 1
-        y[row] = total
+@tuned(cycles=_partials_cycles, flops=_additions, supervisor=True)
+def add_partials(y: InOut, partials: Input, rows: Input[np.uint32], sources: Input[np.uint32]) -> None:
+    """The same, where each of a tile's workers takes some of the rows."""
+    for i in range(rows.size):
+        y[rows[i]] += partials[sources[i]]
 
 
 def _partial_rows_cycles(y: Any, rows: Any, target: gf.Target) -> Any:

@@ -59,8 +59,10 @@ def plan_for(partition: Partition, target: gf.Target) -> Plan:
     partials = Layout(None, np.append(first, len(starts)), tile[first])
     lent = Share(pack(_entries(matrix, away, np.append(starts, len(away))), partials.cuts, target, lone_rows), partials)
 
-    sources = np.argsort(row, kind="stable")
-    run = np.searchsorted(rows.cuts, row[sources], "right") - 1
+    # In the order of their tiles, so that on the host one addition seldom waits for the last.
+    run = np.searchsorted(rows.cuts, row, "right") - 1
+    sources = np.argsort(run, kind="stable")
+    run = run[sources]
     first = np.flatnonzero(np.diff(run, prepend=-1))
     local_rows = (row[sources] - rows.cuts[run]).astype(np.uint32)
     reduction = Reduction(run[first], np.append(first, len(run)), local_rows, sources.astype(np.uint32))

@@ -24,8 +24,6 @@ PARTITIONS = {"rows": partitions.by_rows, "grid": partitions.by_grid, "metis": p
 
 
 def candidates(matrix: Any, partition: str, target: gf.Target, renumber: bool) -> list[Plan]:
-    """From the quickest on the host to the slowest."""
-
     def planned(variants: Iterable[Partition]) -> list[Plan]:
         return contenders((plan_for(variant, target) for variant in variants), target)
 
@@ -50,7 +48,7 @@ def finest(plans: list[Plan]) -> Packed:
 
 
 def choose(plans: list[Plan], graph: gf.Graph, comm: Any = None) -> tuple[Plan, gf.model.Choice]:
-    """The first that is within the graph's slack, of those that overfill a tile least."""
+    """The quickest on the host within the graph's slack, of those that overfill a tile least."""
     if len(plans) == 1:
         return plans[0], gf.model.Choice(0, 0, 0)
     least = [_compute(plan, graph.target) for plan in plans]
@@ -59,7 +57,7 @@ def choose(plans: list[Plan], graph: gf.Graph, comm: Any = None) -> tuple[Plan, 
     for i in np.argsort(least, kind="stable"):
         if least[i] <= (1 + graph.host_slack) * cycles[excess == 0].min(initial=np.inf):
             excess[i], cycles[i] = _cost(plans[i], graph.target, comm)
-    choice = gf.model.choose(cycles, np.arange(len(plans)), graph.host_slack, excess == excess.min())
+    choice = gf.model.choose(cycles, list(map(_on_host, plans)), graph.host_slack, excess == excess.min())
     return plans[choice.position], choice
 
 
@@ -108,6 +106,19 @@ def _compute(plan: Plan, target: gf.Target) -> float:
         return float(np.max(sparse.spmv_cycles(values, gathered, slices, tails, entries, target), initial=0))
 
     return max(slowest(plan.own.packed), slowest(plan.lent[0].packed) if plan.lent else 0)
+
+
+def _on_host(plan: Plan) -> float:
+    def multiplying(packed: Packed) -> float:
+        gathered, lists, tails = (int(packed.state[name].sum()) for name in ("gathered", "slices", "tails"))
+        terms, vertices = int(packed.value_cuts[-1]) // sparse.LANES, len(packed.value_cuts) - 1
+        return sparse.host_nanoseconds(terms, gathered + tails, lists, vertices)
+
+    if not plan.lent:
+        return multiplying(plan.own.packed)
+    share, reduction = plan.lent
+    adding = sparse.host_nanoseconds(len(reduction.rows), 0, 0, len(reduction.runs))
+    return multiplying(plan.own.packed) + multiplying(share.packed) + adding
 
 
 def _cost(plan: Plan, target: gf.Target, comm: Any) -> tuple[int, float]:
