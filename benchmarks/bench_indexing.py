@@ -38,7 +38,7 @@ def compare(
         engine.run()
         cycles = engine.profile().cycles.total
         check(engine.read(result), peer())
-        ours, theirs = interleaved({"graphflow": engine.run, "NumPy": peer}, 5).values()
+        ours, theirs = interleaved({"graphflow": engine.run, "NumPy": peer}).values()
     row(title, f"{ours * 1e3:.3f}", f"{theirs * 1e3:.3f}", f"{theirs / ours:.2f}×", f"{built:.1f}", f"{cycles:,}")
 
 
@@ -76,6 +76,33 @@ def cache() -> None:
     )
 
 
+def in_loops() -> None:
+    """Each round has indices of its own. A single call is mostly the cost of waking up, for NumPy too."""
+    values, picks = RNG.random((50257, 768), np.float32), RNG.integers(50257, size=(32, 256), dtype=np.int32)
+    rows, cached, new = (RNG.random(shape, np.float32) for shape in ((256, 768), (12, 1024, 64), (12, 1, 64)))
+
+    def gathers(graph: gf.Graph, program: gf.Sequence) -> gf.Tensor:
+        table, out = held(graph, values, 0), held(graph, rows)
+        for each in picks:
+            host.gather(graph, program, table, held(graph, each), out=out)
+        return out
+
+    def updates(graph: gf.Graph, program: gf.Sequence) -> gf.Tensor:
+        table, start, body = held(graph, cached, 1), held(graph, np.array(0)), gf.Sequence()
+        host.dynamic_update(graph, body, table, held(graph, new), start, 1, table)
+        host.add(graph, body, start, 1, out=start)
+        program.add(gf.Copy(held(graph, np.array(0)), start), gf.Repeat(1000, body))
+        return table
+
+    def assign() -> Any:
+        for start in range(1000):
+            cached[:, start : start + 1] = new
+        return cached
+
+    compare("32 gathers from add_table", gathers, lambda: [np.take(values, each, 0, rows, "clip") for each in picks][0])
+    compare("1,000 dynamic_updates", updates, assign)
+
+
 def transposes(side: int, dtype: Any) -> None:
     values = RNG.random((side, side), np.float32).astype(dtype)
     out = np.empty_like(values)
@@ -109,6 +136,7 @@ def main() -> None:
     lookups("256 rows of 50257 × 768 mapped linearly", (50257, 768), 256, None)
     lookups("500,000 of 4,000,000 elements", (4_000_000,), 500_000, None)
     cache()
+    in_loops()
     transposes(4096, np.float32)
     transposes(2000, np.float16)
     randoms(4_000_000)

@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-import graphflow as gf
 from graphflow.apps import extras
 from graphflow.apps.cli import options, terminal
 from graphflow.apps.cli.generation import show_tokens
 from graphflow.apps.cli.options import POSITIVE
 from graphflow.apps.cli.paths import reading
-from graphflow.apps.cli.runs import Run, running
+from graphflow.apps.cli.runs import PlainCosts, Run, running
 
 if TYPE_CHECKING:
     from graphflow.apps.gpt2.loaded import LoadedModel
@@ -179,16 +178,10 @@ def _load(build: Callable[..., Model], run: Run, job: dict[str, Any]) -> Model:
     return model
 
 
-class _Costs(NamedTuple):
-    profile: gf.Profile
-    seconds: dict[str, float]
-    threads: int
-
-
 def _report(model: LoadedModel, run: Run, job: dict[str, Any], result: dict[str, Any], line: str) -> None:
     # The weights are read as they are written to the tiles.
     seconds = model.seconds | {"read": model.seconds["read"] + model.seconds["write"]}
-    costs = _Costs(model.engine.profile(), seconds, model.engine.threads)
+    costs = PlainCosts(model.engine.profile(), seconds, model.engine.threads)
     run.settings.progress("", None)
     run.report(costs, result | {"result": result}, ["", f"{line}, on {_chips(model.chips, job)}"])
 

@@ -13,7 +13,7 @@ from graphflow.apps import extras
 from graphflow.apps.cli import options, terminal
 from graphflow.apps.cli.generation import show_tokens
 from graphflow.apps.cli.options import POSITIVE
-from graphflow.apps.cli.runs import Run, running
+from graphflow.apps.cli.runs import PlainCosts, Run, running
 
 if TYPE_CHECKING:
     from graphflow.apps.model import Checkpoint
@@ -33,12 +33,6 @@ class _Job(NamedTuple):
     verify: bool
     admit: Admit
     streaming: bool
-
-
-class _Costs(NamedTuple):
-    profile: gf.Profile
-    seconds: dict[str, float]
-    threads: int
 
 
 # There is no --mpi: the weights are loaded, and the results read, by one process.
@@ -138,7 +132,7 @@ def _forward(job: _Job, batch: int, length: int | None, micro_batches: int | Non
         run.check_verified(profile, output_mismatch(module, inputs, output), "PyTorch's")
     outputs = described(results)
     line = "Output      " + ", ".join(f"{name} {shape}" for name, shape in outputs.items())
-    _report(job, _Costs(profile, fitted.stage.seconds, threads), {"outputs": outputs}, line, pipeline)
+    _report(job, PlainCosts(profile, fitted.stage.seconds, threads), {"outputs": outputs}, line, pipeline)
 
 
 def _generate(job: _Job, prompt: str, tokens: int) -> None:
@@ -166,7 +160,7 @@ def _generate(job: _Job, prompt: str, tokens: int) -> None:
             _estimated(job, generator, generator.estimate(steps), steps=steps)
         decode = partial(checkpoint.continuation, given)
         drawn = show_tokens(run, prompt, generator.generate(given, tokens), tokens, decode)
-        costs = _Costs(generator.profile(), generator.stage.seconds, generator.engine.threads)
+        costs = PlainCosts(generator.profile(), generator.stage.seconds, generator.engine.threads)
     text, made = decode(drawn), counted(len(drawn), "new token")
     if not run.as_json:
         terminal.show_text("\n")
@@ -212,7 +206,7 @@ def _estimated(
 
 
 def _report(
-    job: _Job, costs: _Costs, result: dict[str, Any], line: str, pipeline: Any = None, steps: int | None = None
+    job: _Job, costs: PlainCosts, result: dict[str, Any], line: str, pipeline: Any = None, steps: int | None = None
 ) -> None:
     from graphflow.apps.model.answers import answers
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import click
 
@@ -36,6 +36,12 @@ class Costs(Protocol):
     def seconds(self) -> Mapping[str, float]: ...
     @property
     def threads(self) -> int: ...
+
+
+class PlainCosts(NamedTuple):
+    profile: gf.Profile
+    seconds: Mapping[str, float]
+    threads: int
 
 
 @dataclass

@@ -15,11 +15,11 @@ from graphflow.native.forks import compile_ahead
 from graphflow.regions.arrays import ints
 from graphflow.runtime.channels import HostChannel
 from graphflow.runtime.checked.stepper import CheckedStepper
+from graphflow.runtime.cores import core_count, interleave, memory_nodes, usable_cores
 from graphflow.runtime.executor import OWN_CODE, Executor, Prices
 from graphflow.runtime.stepping import Stepper
 from graphflow.runtime.storage import Storage
 from graphflow.runtime.tally import FixedCycles
-from graphflow.runtime.team import usable_cores
 
 
 class Runtime(NamedTuple):
@@ -30,7 +30,7 @@ class Runtime(NamedTuple):
 
 
 def prepare() -> None:
-    compile_ahead(OWN_CODE, len(usable_cores()))
+    compile_ahead(OWN_CODE, core_count())
 
 
 def start(graph: Contents, costing: Costing, mode: str, threads: int | None, check_finite: bool) -> Runtime:
@@ -50,6 +50,11 @@ def start(graph: Contents, costing: Costing, mode: str, threads: int | None, che
         messages = plan_messages(schedule, share)
         schedule, watched = share.schedule(schedule), watched_temporaries(schedule, share, messages)
         storage, make_executor = RankStorage(schedule, share), partial(RankExecutor, share=share, messages=messages)  # type: ignore[assignment]
+    cores = usable_cores()
+    fair = min(ranks.share_of_cores(cores), core_count())
+    threads = min(int(threads or fair), len(cores)) if mode == "fast" else 1
+    if threads > 1 and ranks.size == 1 and len(nodes := memory_nodes()) > 1:
+        interleave(storage.buffers, nodes)
     storage.supply_constants(schedule)
     for view, values in graph.initial_values:
         storage.write(view, values)
@@ -60,9 +65,6 @@ def start(graph: Contents, costing: Costing, mode: str, threads: int | None, che
         stepper = CheckedStepper(schedule, storage.address, check_finite, watched)
     elif mode == "python":
         stepper = Stepper(schedule, storage.address)
-    cores = usable_cores()
-    fair = ranks.share_of_cores(cores)
-    threads = 1 if stepper else min(int(threads or fair), len(cores))
     return Runtime(
         storage, channels, make_executor(schedule, storage, channels, _prices(costing), threads, stepper), threads
     )

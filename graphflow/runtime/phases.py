@@ -95,7 +95,7 @@ class Phases:
         groups = [part.group for part in parts for _ in part.weight]
         self.groups += [groups[chunk] for chunk in order]
         # Until it has been timed, a phase is taken to be worth sharing.
-        return [self.keep(ints([team.worth_sharing(self.threads), 0, *cuts]))]
+        return [self.keep(ints([team.worth_sharing(self.threads), *[0] * (team.CUTS - 1), *cuts]))]
 
     def apart(self, part: Chunks) -> Ints:
         """The addresses of chunks that belong to no phase, for a kernel to run."""

@@ -39,7 +39,8 @@ from graphflow.runtime.kernels import entry
 # that its relative addresses count from, or 0 for the thread's scratch. The rest records a failure.
 CALLS, BASE_AT, FAILED_ROW, FAILED_STATUS, FAILED_EXCEPTION, CHUNK_WORDS = 3, 12, 13, 14, 15, 16
 # A phase is how long it last took one thread, how often it has run, and where each thread's chunks start and end.
-NANOSECONDS, RUNS, CUTS = 0, 1, 2
+# The leader writes the first two, so they keep apart from the rest.
+NANOSECONDS, RUNS, CUTS = 0, 1, 16
 # The team's words. Those that different threads write lie two cache lines apart.
 THREADS, CHUNKS, STATE, HELPERS, FAILED, WORTH_SHARING = range(6)
 # What is announced, with an epoch of 0 for nothing; and the leader's own: its last epoch, and all the helpers' chunks.
@@ -54,10 +55,6 @@ IDLE, RUNNING, CLOSED = 0, 1, 2
 _SPINS, _SLEEP_MICROSECONDS = 20_000, 50
 #: Waking a parked helper costs a run much less than starting a thread does.
 _PARK_SECONDS = 2.0
-
-
-def usable_cores() -> frozenset[int]:
-    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 def worth_sharing(threads: int) -> int:

@@ -51,7 +51,7 @@ def sweep(
 
     After Ctrl-C it returns the finished rows, with a warning. If every design fails, it raises the first error.
     """
-    from graphflow.runtime.team import usable_cores
+    from graphflow.runtime.cores import core_count
     from graphflow.sweeps.progress import Progress
     from graphflow.sweeps.workers import share
 
@@ -70,7 +70,7 @@ def sweep(
         share(
             lambda number: _estimated(build, targets[number], host_slack),
             targets,
-            processes or len(usable_cores()),
+            processes or core_count(),
             answers,
             lambda: shown.show(len(answers)),
         )

@@ -99,7 +99,7 @@ def test_a_chain_of_very_many_vertices(caplog):
 
 def test_an_unknown_optimisation_is_named(monkeypatch):
     monkeypatch.setenv("GRAPHFLOW_DISABLE", "wavefront")
-    with pytest.raises(gf.GraphError, match="wavefronts, swaps, .*, not 'wavefront'"):
+    with pytest.raises(gf.GraphError, match=r"wavefronts, swaps, .*, not 'wavefront'"):
         gf.Engine(gf.Graph(), gf.Sequence())
 
 

@@ -1,10 +1,12 @@
 """Every chunk runs exactly once, however the threads meet."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import graphflow as gf
-from graphflow.runtime import phases, team
+from graphflow.runtime import cores, phases, team
 
 
 @gf.codelet(cycles=1)
@@ -50,3 +52,23 @@ def test_the_epoch_wraps_round(monkeypatch):
 
     monkeypatch.setattr(team.Team, "begin", late)
     assert counted([500], 10, 3) == {10}
+
+
+@pytest.mark.parametrize(("text", "count"), [("150000 100000\n", 2), ("max 100000\n", 8), ("9000000 100000", 8)])
+def test_a_containers_quota_limits_the_cores(text, count, tmp_path, monkeypatch):
+    (tmp_path / "fs/cgroup").mkdir(parents=True)
+    (tmp_path / "fs/cgroup/cpu.max").write_text(text)
+    monkeypatch.setattr(cores, "_SYSTEM", tmp_path)
+    monkeypatch.setattr(cores, "usable_cores", lambda: frozenset(range(8)))
+    assert cores.core_count() == count
+
+
+def test_pages_are_interleaved():
+    maps, buffer = Path("/proc/self/numa_maps"), np.ones(1 << 23)
+    # Containers often forbid memory policies.
+    if not cores.memory_nodes() or not maps.exists() or "Seccomp:\t0" not in Path("/proc/self/status").read_text():
+        pytest.skip("this system has no memory policies")
+    before = maps.read_text().count("interleave")
+    cores.interleave([buffer], cores.memory_nodes())
+    assert maps.read_text().count("interleave") > before
+    assert (buffer == 1).all()

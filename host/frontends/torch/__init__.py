@@ -42,7 +42,7 @@ def from_torch(
     many parts. `rollback` is as for `host.resident`, and the other options as for `host.jit`.
     """
     if find_spec("torch") is None:
-        raise gf.GraphError('from_torch needs PyTorch. In graphflow\'s folder, run: pip install ".[torch]"')
+        raise gf.GraphError("from_torch needs PyTorch. Install graphflow again, with its torch extra.")
     from graphflow.host.frontends.torch.model import TorchModel
 
     graph = gf.Graph(target, host_slack)

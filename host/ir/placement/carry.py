@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from graphflow.host.ir.function import Shape
 from graphflow.host.ir.maps import IndexMap
-from graphflow.host.ops.cuts import Ints, ceil_div
+from graphflow.host.ops.cuts import Ints, ceil_div, numbered
 from graphflow.host.ops.layout import Layout
 
 
@@ -112,8 +112,8 @@ def _on_the_same_tile(a: Ints, b: Ints) -> tuple[Ints, Ints]:
     """Every pair of positions at which the two lists have one tile."""
     order = np.argsort(b, kind="stable")
     first, counts = np.searchsorted(b[order], a), np.bincount(b, minlength=int(a.max()) + 1)[a]
-    own = np.repeat(np.arange(len(a)), counts)
-    return own, order[first[own] + np.arange(len(own)) - (np.cumsum(counts) - counts)[own]]
+    own, place = numbered(counts)
+    return own, order[first[own] + place]
 
 
 def _overlap(low: Ints, high: Ints, start: Ints, stop: Ints) -> NDArray[np.float64]:

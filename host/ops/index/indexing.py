@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 import graphflow as gf
 from graphflow.codelets import indexing
-from graphflow.host.ops.arguments import as_bits, atomic, check_op, checked, constant, operand
+from graphflow.host.ops.arguments import as_bits, atomic, check_op, checked, constant, is_integer, operand
 from graphflow.host.ops.cuts import Ints, between, even_cuts
 from graphflow.host.ops.index.lookups import read_rows
 from graphflow.host.ops.index.tables import as_table, table_axis
@@ -175,14 +174,10 @@ def _result(
     return spread(graph, dtype, shape, name) if out is None else checked(f"{op}'s out", out, shape, dtype)
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
 def _indices(graph: gf.Graph, op: str, indices: Any, size: int) -> gf.Tensor:
     if isinstance(indices, gf.Tensor) and indices.dtype.kind in "iu":
         return indices
-    if not _is_integer(indices):
+    if not is_integer(indices):
         raise gf.GraphError(f"{op}'s indices must be an integer or a tensor of integers, not {indices!r}.")
     if not 0 <= indices < size:
         raise gf.GraphError(str(indexing.BadIndexError(indexing.OPS.index(op), indices, size, -1)))
@@ -190,9 +185,9 @@ def _indices(graph: gf.Graph, op: str, indices: Any, size: int) -> gf.Tensor:
 
 
 def _check_span(op: str, start: Any, length: int, size: int) -> None:
-    if not _is_integer(length) or not 0 <= length <= size:
+    if not is_integer(length) or not 0 <= length <= size:
         raise gf.GraphError(f"{op} takes a slice of 0 to {size:,} rows, the size of the axis, not {length!r}.")
-    if _is_integer(start):
+    if is_integer(start):
         if not 0 <= start <= size - length:
             raise gf.GraphError(str(indexing.BadIndexError(indexing.OPS.index(op), start, size, length)))
     elif not isinstance(start, gf.Tensor) or start.size != 1 or start.dtype.kind not in "iu":

@@ -57,7 +57,10 @@ def choose(plans: list[Plan], graph: gf.Graph, comm: Any = None) -> tuple[Plan, 
     for i in np.argsort(least, kind="stable"):
         if least[i] <= (1 + graph.host_slack) * cycles[excess == 0].min(initial=np.inf):
             excess[i], cycles[i] = _cost(plans[i], graph.target, comm)
-    choice = gf.model.choose(cycles, list(map(_on_host, plans)), graph.host_slack, excess == excess.min())
+    # A later partition also costs its users a renumbering or a second step, so it has to win on the model.
+    names = [plan.name for plan in plans]
+    on_host = np.argsort(np.lexsort((list(map(_on_host, plans)), list(map(names.index, names)))))
+    choice = gf.model.choose(cycles, on_host, graph.host_slack, excess == excess.min())
     return plans[choice.position], choice
 
 

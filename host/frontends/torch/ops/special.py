@@ -46,7 +46,7 @@ def _digamma(at: Site, x: Any) -> Any:
     x, y, z, angle = _reflected(x)
     tail = _series(1 / (z * z), [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)])
     value = np.log(z) - 0.5 / z - tail - sum(1 / (y + k) for k in range(_SHIFT))
-    return np.where(x < 0, np.where(angle == 0, np.nan, value - np.pi / np.tan(angle)), value)
+    return np.where(x < 0, np.where(angle == 0, np.nan, value - np.pi / np.tan(angle)), np.where(x == 0, -1 / x, value))
 
 
 @translates(aten.polygamma)
