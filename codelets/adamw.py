@@ -44,7 +44,10 @@ def _cycles(weight: Any, target: gf.Target) -> int:
     return shared_loop(_VECTOR * move_cycles(target) * vectors + element * weight.size, target)
 
 
-@tuned(cycles=_cycles, flops=lambda weight: 15 * weight.size, supervisor=True)
+_COSTS: dict[str, Any] = {"cycles": _cycles, "flops": lambda weight: 15 * weight.size, "supervisor": True}
+
+
+@tuned(**_COSTS)
 def adamw_update(
     weight: InOut,
     grad: Input,
@@ -56,10 +59,33 @@ def adamw_update(
     eps: float,
 ) -> None:
     """Updates weight[n], and the running mean[n] and mean square[n] of grad[n]."""
+    _update(weight, grad, mean, square, weight.size, scales, beta1, beta2, eps)
+
+
+@tuned(**_COSTS, pitched=True, joins=("width", ["weight", "grad", "mean", "square"]))
+def adamw_update_strips(
+    weight: InOut,
+    grad: Input,
+    mean: InOut,
+    square: InOut,
+    width: int,
+    scales: Input[np.float64],
+    beta1: float,
+    beta2: float,
+    eps: float,
+) -> None:
+    """The same for weight[r, width]."""
+    for row in range(len(weight)):
+        _update(weight[row], grad[row], mean[row], square[row], width, scales, beta1, beta2, eps)
+
+
+def _update(
+    weight: Any, grad: Any, mean: Any, square: Any, size: int, scales: Any, beta1: float, beta2: float, eps: float
+) -> None:
     zeros = simd.zeros(mean, LANES)
     on_grad, on_weight, on_mean, on_root = zeros + scales[0], zeros + scales[1], zeros - scales[2], zeros + scales[3]
-    for i in range(0, weight.size, LANES):
-        left = weight.size - i
+    for i in range(0, size, LANES):
+        left = size - i
         g = take(grad, i, left, 0.0) * on_grad
         m = simd.fma(take(mean, i, left, 0.0), beta1, g * (1 - beta1))
         v = simd.fma(take(square, i, left, 0.0), beta2, g * g * (1 - beta2))

@@ -43,10 +43,13 @@ class Access(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def elementwise(formula: Formula, accesses: tuple[Access, ...], rank: int, pitched: bool = False) -> gf.Codelet:
+def elementwise(
+    formula: Formula, accesses: tuple[Access, ...], rank: int, pitched: bool = False, packed: bool = False
+) -> gf.Codelet:
     """A supervisor with the field `out`, of that rank, and those of the accesses.
 
     One that is `pitched` is for blocks of wider arrays. Its state `n0` and so on gives their sizes, and `top` is 0.
+    If the blocks are `packed`, each is one run on its tile.
     """
     source, out = _Source(formula, accesses), Access("out", (0,) * rank)
     sizes = [f"n{loop}" if pitched else f"out.shape[{loop}]" for loop in range(rank)]
@@ -78,7 +81,10 @@ def elementwise(formula: Formula, accesses: tuple[Access, ...], rank: int, pitch
     streamed = [dtype.itemsize for how, dtype in zip(varies, formula.dtypes, strict=True) if how is Varies.EACH_ELEMENT]
 
     def cycles(out: Any, target: gf.Target) -> int:
-        pace, rows = formula.cycles(varies, Work(("store",), out.dtype), target), math.prod(out.shape[:-1])
+        pace, rows = (
+            formula.cycles(varies, Work(("store",), out.dtype), target),
+            1 if packed else math.prod(out.shape[:-1]),
+        )
         # The workers take whole vectors, and whichever has the most sets the time.
         lanes = max(1, target.vector_bytes // max([out.itemsize, *streamed]))
         most = min(out.size, share(out.size, lanes * target.workers) * lanes)

@@ -11,6 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 import graphflow as gf
 from graphflow.codelets.costs import shared_loop
 from graphflow.host.ops.cuts import Ints, between, ceil_div
+from graphflow.host.ops.layout import Layout
+
+#: Less than this stays in the host's cache. Wider rows than these are quick to gather.
+_LEAST_IN_STRIPS, _NARROW_BYTES = 1 << 16, 256
 
 
 def pieces(graph: gf.Graph, lead: gf.Tensor, *others: gf.Tensor) -> tuple[NDArray[Any], list[Sequence[gf.Tensor]]]:
@@ -20,6 +24,15 @@ def pieces(graph: gf.Graph, lead: gf.Tensor, *others: gf.Tensor) -> tuple[NDArra
     tiles, parts = graph.split_by_tile(lead, *others)
     # A piece with no tile is either outside this graph's tiles, or left for the compiler to report.
     return np.maximum(tiles, 0), parts
+
+
+def strips(graph: gf.Graph, lead: gf.Tensor, *others: gf.Tensor) -> Layout | None:
+    """The layout of `lead` as a matrix, if its `pieces` would be narrow columns of row-major tensors, as a table's are.
+    The host would gather each, where it can run pitched blocks as whole rows."""
+    if lead.ndim < 2 or lead.size < _LEAST_IN_STRIPS or not all(t.is_contiguous for t in (lead, *others)):
+        return None
+    layout = Layout.of(graph, lead.reshape(-1, lead.shape[-1]), most=1)
+    return layout if layout and layout.largest[1] * lead.dtype.itemsize <= _NARROW_BYTES and not layout.runs else None
 
 
 def buffer_bytes(graph: gf.Graph) -> int:

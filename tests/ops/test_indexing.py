@@ -184,3 +184,25 @@ def test_a_few_rows_of_a_products_weight_are_read_where_they_lie():
         engine.run()
         assert (engine.read(rows) == values[picks]).all()
         assert engine.profile().cycles.copy < gf.model.copy_cycles(graph.target, values.nbytes / 8) / 10
+
+
+def test_pointwise_ops_take_a_tables_strips_at_the_price_of_runs():
+    values, grads = np.random.default_rng(0).random((2, 1100, 64), np.float32)
+
+    def outcome(allocate):
+        graph, program = gf.Graph(gf.Target.mk2(tiles_per_chip=32)), gf.Sequence()
+        x, grad = allocate(graph), allocate(graph)
+        graph.set_initial_value(x, values)
+        graph.set_initial_value(grad, grads)
+        host.multiply(graph, program, grad, x, out=grad)
+        host.adamw(graph, program, [x], [grad])
+        return run(graph, program, x), gf.estimate(graph, program).cycles.total
+
+    def in_runs(graph):
+        graph.map_linearly(x := graph.add_variable(np.float32, values.shape))
+        return x
+
+    found, cycles = outcome(lambda graph: host.add_table(graph, np.float32, values.shape))
+    expected, plain = outcome(in_runs)
+    np.testing.assert_array_equal(found, expected)
+    assert cycles == pytest.approx(plain, rel=0.01)

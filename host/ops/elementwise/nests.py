@@ -14,7 +14,7 @@ from graphflow.codelets.dtypes import loaded
 from graphflow.codelets.elementwise import Access, elementwise, fused_reduction
 from graphflow.codelets.scalar.formulas import Formula
 from graphflow.host.ops.layout import Layout
-from graphflow.host.ops.placement import pieces
+from graphflow.host.ops.placement import pieces, strips
 from graphflow.host.ops.reduce.axes import reduce_axes
 from graphflow.host.ops.reduce.levels import Steps, next_step
 
@@ -85,6 +85,10 @@ class Nest:
             nest._add(graph, step, layout, out)
             return
         whole = [t for t in self._tensors if t.size != 1 and t is not out]
+        if self.is_pointwise and (layout := strips(graph, out, *whole)) and (layout := layout.reshaped(out.shape)):
+            nest, layout, out = self._coalesced(layout, out)
+            nest._add(graph, step, layout, out, packed=True)
+            return
         tiles, (outs, *parts) = pieces(graph, out, *(t.broadcast_to(out.shape) for t in whole))
         accesses, fields = self._fields(out, dict(zip(map(id, whole), parts, strict=True)), flat=True)
         graph.add_vertices(step, elementwise(self.formula, accesses, 1), tiles, out=outs, **fields)
@@ -212,12 +216,12 @@ class Nest:
         assert coarse is not None
         return replace(self, operands=operands, sizes=new, reduced=reduced), coarse, result
 
-    def _add(self, graph: gf.Graph, step: gf.ComputeSet, layout: Layout, out: gf.Tensor) -> None:
+    def _add(self, graph: gf.Graph, step: gf.ComputeSet, layout: Layout, out: gf.Tensor, packed: bool = False) -> None:
         accesses, fields = self._fields(out, self._blocks(layout, out))
         sides, rank = layout.stop - layout.start, len(self.sizes)
         if pitched := rank > 1 and (layout.rows > len(layout) or any(x.base for x in self._windows)):
             fields |= {"top": 0} | {f"n{loop}": sides[:, loop] for loop in range(rank)}
-        codelet = elementwise(self.formula, accesses, rank, pitched)
+        codelet = elementwise(self.formula, accesses, rank, pitched, packed)
         graph.add_vertices(step, codelet, layout.tile, out=layout.blocks_of(out), **fields)
 
     def _add_reduction(

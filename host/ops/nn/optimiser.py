@@ -15,7 +15,7 @@ from graphflow.codelets.dtypes import loaded
 from graphflow.host import expressions
 from graphflow.host.ops.arguments import as_floats, atomic, check_op, operand
 from graphflow.host.ops.elementwise.fusion import traced
-from graphflow.host.ops.placement import pieces, superstep
+from graphflow.host.ops.placement import pieces, strips, superstep
 from graphflow.host.ops.reduce.vectors import join_norms
 
 
@@ -106,9 +106,15 @@ def adamw(
     for number, (weight, grad) in enumerate(zip(weights, grads, strict=True)):
         means.append(graph.keep(graph.clone(weight, loaded(weight.dtype), f"{name}/mean{number}")))
         squares.append(graph.keep(graph.clone(weight, loaded(weight.dtype), f"{name}/square{number}")))
-        tiles, parts = pieces(graph, weight, grad, means[-1], squares[-1])
-        fields = dict(zip(("weight", "grad", "mean", "square"), parts, strict=True))
-        graph.add_vertices(update, kernels.adamw_update, tiles, scales=gf.shared(scales), eps=eps, **fields, **state)
+        tensors = {"weight": weight, "grad": grad, "mean": means[-1], "square": squares[-1]}
+        if layout := strips(graph, *tensors.values()):
+            codelet, tiles = kernels.adamw_update_strips, layout.tile
+            fields: dict[str, Any] = {key: layout.blocks_of(t.reshape(layout.shape)) for key, t in tensors.items()}
+            fields["width"] = (layout.stop - layout.start)[:, 1]
+        else:
+            codelet, (tiles, parts) = kernels.adamw_update, pieces(graph, *tensors.values())
+            fields = dict(zip(tensors, parts, strict=True))
+        graph.add_vertices(update, codelet, tiles, scales=gf.shared(scales), eps=eps, **fields, **state)
     program.add(gf.Execute(update))
     return means, squares, step
 
