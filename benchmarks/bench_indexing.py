@@ -99,7 +99,9 @@ def in_loops() -> None:
             cached[:, start : start + 1] = new
         return cached
 
-    compare("32 gathers from add_table", gathers, lambda: [np.take(values, each, 0, rows, "clip") for each in picks][0])
+    compare(
+        "32 gathers from add_table", gathers, lambda: [np.take(values, each, 0, rows, "clip") for each in picks][-1]
+    )
     compare("1,000 dynamic_updates", updates, assign)
 
 
