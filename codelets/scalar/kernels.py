@@ -164,9 +164,9 @@ def signed_fmod(a: Any, b: Any) -> Any:
     return rest - b if rest != 0 and (rest < 0) != (a < 0) else rest
 
 
-def unsigned_lcm(a: Any, b: Any) -> Any:
-    # numba's own goes through a float.
-    return a if a == 0 else a // np.gcd(a, b) * b
+def lcm(a: Any, b: Any) -> Any:
+    # numba's own takes unsigned integers through a float, and signed ones overflow differently.
+    return a if a == 0 else abs(a) // np.gcd(a, b) * abs(b)
 
 
 def float_floor_divide(a: Any, b: Any) -> Any:
@@ -174,6 +174,16 @@ def float_floor_divide(a: Any, b: Any) -> Any:
     rest = np.fmod(a, b)
     quotient = (a - rest) / b - (rest != 0 and (rest < 0) != (b < 0))
     return a / b if b == 0 else np.copysign(np.rint(quotient), a / b)
+
+
+def float_remainder(a: Any, b: Any) -> Any:
+    # numba's own gives every zero the sign of `a`.
+    return np.copysign(np.remainder(a, b), b)
+
+
+def spacing(x: Any) -> Any:
+    # numba's own is negative at -0.
+    return np.spacing(abs(x) if x == 0 else x)
 
 
 def heaviside(x: Any, at_zero: Any) -> Any:

@@ -123,10 +123,10 @@ def on_tiles(function, *arrays, mode="python"):
         return host.jit(function, target=TARGET, mode=mode)(*arrays)
 
 
-def agree(function, *arrays, mode="python"):
+def agree(function, *arrays):
     with np.errstate(all="ignore"):
         wanted = function(*arrays)
-    for number, (got, expected) in enumerate(zip(on_tiles(function, *arrays, mode=mode), wanted, strict=True)):
+    for number, (got, expected) in enumerate(zip(on_tiles(function, *arrays), wanted, strict=True)):
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape), number
         error = {2: 2e-3, 4: 1e-5, 8: 1e-6}[got.itemsize] if got.dtype.kind == "f" else 0
         np.testing.assert_allclose(got, expected, rtol=error, atol=error / 10, err_msg=str(number))
@@ -226,15 +226,9 @@ def defined_for(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i2", "?"])
-def test_ufuncs(dtype):
+def test_each_ufunc_is_traced_as_its_own_op(dtype):
+    """Python mode calls NumPy for some. What they compile to is checked in `ops/test_scalar_table.py`."""
     agree(lambda a, b: [applied(ufunc, a, b) for ufunc in defined_for(dtype)], *operands_of(dtype))
-
-
-@pytest.mark.parametrize(
-    ("ufunc", "dtype"), [(np.heaviside, "f4"), (np.floor_divide, "f4"), (np.fmod, "i1"), (np.lcm, "u8")]
-)
-def test_ufuncs_that_numba_lacks_or_computes_differently(ufunc, dtype):
-    agree(lambda a, b: [ufunc(a, b)], *operands_of(dtype), mode="fast")
 
 
 @pytest.mark.parametrize("name", sorted(REFUSED & set(vars(np))))
