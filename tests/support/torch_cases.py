@@ -1,5 +1,6 @@
 """Calls of PyTorch's ops on odd shapes, by family. A function's parameters name its inputs, from `INPUTS`."""
 
+import functools
 import inspect
 import math
 import os
@@ -32,6 +33,9 @@ INPUTS = {
     "h": lambda: torch.randn(5, 7).half(),
     "bf": lambda: torch.randn(5, 7).bfloat16(),
     "mask": lambda: torch.arange(35).view(5, 7) % 3 == 0,
+    "tokens": lambda: torch.randint(-3, 4, (6, 8)).bfloat16(),
+    "experts": lambda: torch.randint(-3, 4, (2, 8, 8)).bfloat16(),
+    "ends": lambda: torch.tensor([2, 6], dtype=torch.int32),
     # Indices. Those in `i` repeat, and those in `j` count from either end.
     "i": lambda: torch.tensor([4, 0, 2, 4, 1]),
     "j": lambda: torch.tensor([[-1], [2], [-3]]),
@@ -217,6 +221,53 @@ ROUGH = {
         x[0].index_put((mask[:, 0],), v),
     ],
     "negated": lambda z: [z.conj().imag, aten._neg_view(z.real) + 1],
+}
+
+
+def _packed(results):
+    """They have one shape. Each becomes a row of one result, so that one codelet computes them all."""
+    rows = torch.arange(len(results), device=results[0].device).view(-1, *[1] * results[0].ndim)
+    return functools.reduce(lambda rest, each: torch.where(rows == each[0], each[1], rest), enumerate(results), 0)
+
+
+def _encoded(x, a):
+    weights = torch.cat([a, a[:2]]).repeat(3, 1), a[0].repeat(3), torch.cat([a[3:], a]), a[1]
+    return aten._native_multi_head_attention(x, x, x, 7, 1, *weights, None, False)[0]
+
+
+#: For each file of the table, a case that is compiled. It has few results, since each takes a codelet or more.
+FAMILIES = {
+    "attention": lambda image: f.scaled_dot_product_attention(image, image, image, is_causal=True),
+    "complexes": lambda a, b: torch.view_as_real(fft.fft(torch.complex(a, b).conj())),
+    "convolutions": lambda image: f.max_pool2d(f.conv2d(image, image[:, :, :3, :3], padding=1), 2),
+    "creation": lambda v: torch.linspace(4.3, 1, 7, device=v.device) * v + torch.full_like(v, 2),
+    "elementwise": lambda odd: _packed(
+        [
+            *_all("rsqrt sign frac round relu", odd),
+            *_all("rsub remainder fmod maximum", odd, odd[1]),
+            *_all(_ACTIVATIONS, odd.nan_to_num(0, 50, -50), space=f),
+            *(odd.div(0.3, rounding_mode="floor"), odd.clamp(-0.3, 0.4), odd**-0.5),
+        ]
+    ),
+    "embeddings": lambda a, i: [f.embedding(i, a), _bags(a, i, "mean")],
+    "encoders": _encoded,
+    "experts": lambda tokens, experts, ends: torch._grouped_mm(tokens, experts, ends),
+    "grids": lambda image, grid: f.grid_sample(image, grid, align_corners=True),
+    "indexing": lambda x, each, i: [x.gather(1, each), x[:, i].tril()],
+    "linalg": lambda square, a: linalg.solve(square[0], a),
+    "losses": lambda a, i: f.cross_entropy(a, i, ignore_index=4),
+    "norms": lambda x, v: f.layer_norm(x, (7,), v, v),
+    "padding": lambda x: f.pad(f.pad(x, (3, 1), "reflect"), (1, -2), value=1.5),
+    "products": lambda a, b, v: torch.addmm(v, a.T, b, beta=2),
+    # The mean is nine standard deviations from any other result.
+    "random": lambda long: (10 * torch.rand_like(long).mean()).round(),
+    "reductions": lambda x: [x.var(1), x.argmax(-1), x.cumsum(1)],
+    "resampling": lambda image: f.interpolate(image, (9, 3), mode="bilinear"),
+    "scalars": lambda a: [torch._assert_async(a[0, 0] < 99), a + 1][1],
+    "scatters": lambda a, b, i: a.index_add(0, i, b, alpha=2),
+    "sorting": lambda a: a.sort()[0],
+    "special": lambda unit: _packed([unit.lgamma(), unit.digamma(), unit.erfinv()]),
+    "views": lambda a: torch.cat([a.flip(0), a.roll(2, 1)]).T.half(),
 }
 
 

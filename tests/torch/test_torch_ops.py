@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support.torch_cases import EVERYTHING, ROUGH, SMOOTH, inputs_of
+from support.torch_cases import EVERYTHING, FAMILIES, ROUGH, SMOOTH, inputs_of
 from support.torch_interpreted import interpreted, on_tiles, traced, with_gradients
 from support.versus_torch import SMALL, Function, agrees, gradients_agree
 from torch.nn import functional
@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import graphflow as gf
 from graphflow import host
 from graphflow.host.frontends.engines import Compilation, Options
-from graphflow.host.frontends.torch.ops import SUBSTITUTES, TABLE
+from graphflow.host.frontends.torch.ops import DECOMPOSITIONS, SUBSTITUTES, TABLE
 from graphflow.host.frontends.torch.translator import Translator
 from graphflow.host.ir import nodes
 
@@ -33,6 +33,13 @@ IN_PLACE = {
 #: These families have tests of their own.
 ELSEWHERE = "attention", "convolutions", "norms", "products", "random", "scalars"
 ERRORS = {torch.float16: 2e-3, torch.bfloat16: 2e-2}
+TABLES = SUBSTITUTES, DECOMPOSITIONS, TABLE
+#: The families that are compiled outside the slow tests.
+CORE = "creation", "elementwise", "indexing", "norms", "products", "reductions", "scatters", "views"
+
+
+def family_of(row):
+    return row.__module__.rpartition(".")[2]
 
 
 def compare(run, function, tensors):
@@ -71,6 +78,24 @@ def test_ops_agree_on_the_tiles(name):
 @pytest.mark.parametrize("name", CASES if EVERYTHING else ["gather"])
 def test_compiled_ops_agree(name):
     check(on_tiles("checked"), name)
+
+
+@pytest.mark.parametrize("name", [n if n in CORE else pytest.param(n, marks=pytest.mark.slow) for n in FAMILIES])
+def test_each_family_agrees_when_compiled(name, monkeypatch):
+    reached = []
+
+    def watched(row):
+        return functools.wraps(row)(lambda *args, **options: reached.append(row) or row(*args, **options))
+
+    for table in TABLES:
+        for op in [op for op, row in table.items() if family_of(row) == name]:
+            monkeypatch.setitem(table, op, watched(table[op]))
+    agrees(FAMILIES[name], *inputs_of(FAMILIES[name]), options=SMALL | {"mode": "fast"})
+    assert reached
+
+
+def test_every_family_has_a_compiled_case():
+    assert {family_of(row) for table in TABLES for row in table.values()} == FAMILIES.keys()
 
 
 def test_every_row_is_checked():
