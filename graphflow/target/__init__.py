@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import math
 import numbers
 import os
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -186,6 +186,10 @@ class Target(ChipLinks, OffChipMemory, Network, Core):
 
 _FIELDS = {each.name: str(each.type) for each in fields(Target)}
 _LIMITS = {"chip_link_efficiency": 1, "dram_efficiency": 1, "networks": 2, "dram_channels": MAX_CHANNELS}
+# No machine comes near these, and beyond them the planners' counts overflow.
+_LIMITS |= dict.fromkeys(("workers", "matrix_rows", "matrix_columns", "tiles_per_bus"), MAX_TILES)
+_LIMITS |= {"clock_hz": 10**15, "hop_cycles": 10**12, "message_cycles": 10**12}
+_LEAST = 1e-9
 
 
 def unknown_name(kind: str, name: str, known: Collection[str]) -> GraphError:
@@ -229,9 +233,11 @@ def _positions(name: str, value: Any, *, pairs: bool) -> tuple[Any, ...]:
 def _number(name: str, value: Any, kind: object, may_be_zero: bool) -> float:
     whole = kind == "int"
     number = isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool)
-    if not number or not 0 <= value < (2**62 if whole else math.inf) or (value == 0 and not may_be_zero):
+    if not number or not 0 <= value < (2**62 if whole else sys.float_info.max) or (value == 0 and not may_be_zero):
         wanted = f"{'non-negative' if may_be_zero else 'positive'} {'integer' if whole else 'number'}"
         raise GraphError(f"Target's {name} must be a {wanted}, not {value!r}.")
+    if value < _LEAST and not may_be_zero:
+        raise GraphError(f"Target's {name} must be at least {_LEAST:g}, not {value!r}.")
     return int(value) if whole else float(value)
 
 

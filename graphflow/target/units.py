@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from decimal import Decimal
 
 from graphflow.errors import GraphError
@@ -31,7 +32,7 @@ def units_of(field: str) -> dict[str, Decimal]:
 
 def lacks_a_unit(field: str, value: object) -> bool:
     """Whether a bare number is so far from any real figure that it must have been meant in another unit."""
-    if not isinstance(value, int | float) or not value > 0:
+    if not isinstance(value, int | float) or not 0 < value < sys.float_info.max:
         return False
     return value < 10_000 if field.endswith(("_hz", "_per_second")) else field.endswith("_seconds") and value >= 0.1
 
