@@ -15,6 +15,8 @@ from huggingface_hub import constants, errors
 import graphflow as gf
 from graphflow.apps.files import InputError
 
+_LFS_POINTER = b"version https://git-lfs"
+
 
 class Source:
     def __init__(self, place: str | os.PathLike[str]) -> None:
@@ -31,7 +33,7 @@ class Source:
     def find(self, name: str, *, optional: bool = False) -> Path | None:
         """An `optional` file counts as absent if it is not cached and the hub is out of reach, as in `transformers`."""
         if self._folder is not None:
-            return self._folder / name if (self._folder / name).is_file() else None
+            return _fetched(self._folder / name) if (self._folder / name).is_file() else None
         try:
             cached = huggingface_hub.try_to_load_from_cache(self.name, name)
             if cached is None:
@@ -57,9 +59,19 @@ class Source:
         raise InputError(f"{self.name} is not a folder, {fault}. Check the name, and your connection.")
 
 
+def _fetched(path: Path) -> Path:
+    """A clone that was made without Git LFS has a few lines of text in place of each large file."""
+    with reading(path), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder to fetch the file.")
+    return path
+
+
 def read_json(path: Path) -> Any:
     with reading(path):
-        return json.loads(path.read_bytes())
+        if not (data := path.read_bytes()).strip():
+            raise InputError(f"{path} is empty. Download or save it again.")
+        return json.loads(data)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from pathlib import Path, PurePath
 from typing import Any
@@ -14,6 +15,9 @@ _TOKENIZER = "tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "sp
 _BESIDE_A_TOKENIZER = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"
 #: Settings that could make `transformers` fetch a kernel or another model, or open a file that is not safetensors.
 _UNHEEDED = "attn_implementation", "experts_implementation", "transformers_weights", "use_pretrained_backbone"
+#: How the settings that count layers end. `transformers` would go on building them until memory ran out.
+_LAYERS = "_layers", "n_layer", "depths"
+_MOST_LAYERS, _MOST_DEPTH = 10_000, 20
 
 
 class ModelFiles:
@@ -26,7 +30,7 @@ class ModelFiles:
             self._refuse_adapter()
         self._folder = self._source.required("config.json").parent
         #: Those of config.json.
-        self.settings: dict[str, Any] = _heeded(self.json("config.json"))
+        self.settings: dict[str, Any] = self._heeded(self.json("config.json"))
         if not isinstance(self.settings.get("model_type"), str):
             raise InputError(
                 f"The config.json of {self.name} has no model_type, so it is not a model for transformers."
@@ -74,11 +78,27 @@ class ModelFiles:
             self._source.find(name, optional=True)
         return self._folder
 
+    def check_tokenizer(self) -> None:
+        """Names a damaged JSON file, which `transformers` does not."""
+        for name in (*_TOKENIZER, *_BESIDE_A_TOKENIZER):
+            if name.endswith(".json") and (path := self._folder / name).is_file():
+                self.json(name)
+                if path.read_bytes().startswith(codecs.BOM_UTF8):
+                    raise InputError(f"{path} starts with a BOM, which transformers refuses. Save it as plain UTF-8.")
+
+    def _heeded(self, settings: Any, depth: int = 0) -> Any:
+        if not isinstance(settings, dict):
+            return settings
+        if depth > _MOST_DEPTH:
+            raise InputError(f"The config.json of {self.name} is nested too deeply to be a model's.")
+        for key, value in settings.items():
+            counts = value if isinstance(value, list) else [value]
+            if key.endswith(_LAYERS) and any(type(count) is int and count > _MOST_LAYERS for count in counts):
+                raise InputError(
+                    f"The config.json of {self.name} has {key} over {_MOST_LAYERS:,}, which is the limit. Check it."
+                )
+        heeded = {key: value for key, value in settings.items() if not key.lstrip("_").startswith(_UNHEEDED)}
+        return {key: self._heeded(value, depth + 1) for key, value in heeded.items()}
+
     def _refuse_adapter(self) -> None:
         raise InputError(f"{self.name} has an adapter_config.json. Merge the adapter into the weights first.")
-
-
-def _heeded(settings: Any) -> Any:
-    if not isinstance(settings, dict):
-        return settings
-    return {key: _heeded(value) for key, value in settings.items() if not key.lstrip("_").startswith(_UNHEEDED)}
