@@ -85,7 +85,11 @@ class Checkpoint:
         if (folder := self.files.tokenizer()) is None:
             return None
         with self._blaming("tokenizer"):
-            return transformers.AutoTokenizer.from_pretrained(folder, config=self.config, trust_remote_code=False)
+            try:
+                return transformers.AutoTokenizer.from_pretrained(folder, config=self.config, trust_remote_code=False)
+            except ValueError:
+                self.files.check_tokenizer()
+                raise
 
     def encode(self, text: str) -> list[int]:
         """With any special tokens that the tokenizer adds, and no chat template."""

@@ -12,6 +12,7 @@ import transformers
 from transformers import cache_utils
 
 from graphflow.apps.files import InputError
+from graphflow.apps.files.hub import reading
 
 #: Their masks keep a sliding window to its own part of a cache that has every token.
 _CACHED = "StaticLayer", "StaticSlidingWindowLayer", "DummyLayer"
@@ -34,7 +35,8 @@ class Decoder(torch.nn.Module):
         self._length, self._penalty = length, penalty
         self._accepted = tuple(inspect.signature(model.forward).parameters)
         self._keyword = next((name for name in ("cache", "past_key_values") if name in self._accepted), "")
-        layers = transformers.StaticCache(config=model.config, max_cache_len=length).layers
+        with reading(f"The config of {type(model).__name__}"):
+            layers = transformers.StaticCache(config=model.config, max_cache_len=length).layers
         if not self._keyword or any(type(layer).__name__ not in _CACHED for layer in layers):
             raise InputError(
                 f"{type(model).__name__} keeps more between tokens than keys and values, and graphflow generates only "

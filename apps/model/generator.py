@@ -50,8 +50,12 @@ class Generator(FittedModel):
             warn(f"The model's generation config sets {', '.join(ignored)}, which greedy generation here leaves out.")
         ends = wishes.eos_token_id
         #: The tokens that end a text, and the `repetition_penalty`. Both are from the model's generation config.
-        self.ends: list[int] = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self.ends: list[int] = [] if ends is None else list(ends) if isinstance(ends, list | tuple) else [ends]
         self.penalty: float = wishes.repetition_penalty or 1.0
+        if not all(isinstance(end, int) for end in self.ends):
+            raise InputError(f"The generation config's eos_token_id is {ends!r:.60}. Give a token's number, or a list.")
+        if not isinstance(self.penalty, int | float) or not self.penalty > 0:
+            raise InputError(f"The generation config's repetition_penalty is {self.penalty!r:.60}. Give one above 0.")
         #: It is less than was asked for if the model's context is. The last token is never fed back.
         self.length = min(length, (context_of(text) or length) + 1)
         self._language_model, self._settings = model, Settings.of(settings, host_slack)

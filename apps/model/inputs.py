@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,9 +34,9 @@ def example_inputs(model: Any, batch: int = 1, length: int | None = None, device
     for name in names:
         if name.endswith("input_ids"):
             text = _text_config(config, decoder=name != "input_ids")
-            inputs[name] = torch.randint(text.vocab_size, (batch, _tokens(text, length)), **how)
+            inputs[name] = torch.randint(text.vocab_size, _checked(name, batch, _tokens(text, length)), **how)
         elif shape := _shape(name, config, None if has_tokens else length):
-            inputs[name] = torch.randn(batch, *shape, **how).to(model.dtype)
+            inputs[name] = torch.randn(_checked(name, batch, *shape), **how).to(model.dtype)
         else:
             raise InputError(
                 f"{type(model).__name__} takes {name}, which graphflow cannot make up. "
@@ -51,11 +52,20 @@ def context_of(config: Any) -> int | None:
         return None
     # RoBERTa and its kin count positions from after the padding token.
     counts_on = any(family in config.model_type for family in ("roberta", "camembert", "mpnet", "longformer"))
-    return most - (config.pad_token_id + 1 if counts_on else 0)
+    return most - ((config.pad_token_id or 0) + 1 if counts_on else 0)
 
 
 def described(inputs: Mapping[str, Any]) -> dict[str, list[int]]:
     return {name: list(value.shape) for name, value in inputs.items() if isinstance(value, torch.Tensor)}
+
+
+def _checked(name: str, *shape: Any) -> tuple[int, ...]:
+    if not all(isinstance(size, int) and size > 0 for size in shape) or math.prod(shape) >= 2**59:
+        raise InputError(
+            f"The model's {name} cannot have the shape {list(shape)!s:.100}. "
+            "Check --batch, --length and the sizes in its config.json."
+        )
+    return shape
 
 
 def _text_config(config: Any, decoder: bool) -> Any:

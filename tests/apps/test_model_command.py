@@ -45,8 +45,8 @@ def run(monkeypatch, capsys, tmp_path, saved):
     return run
 
 
-def configure(**changes):
-    path = Path("m/config.json")
+def configure(file="config.json", **changes):
+    path = Path("m", file)
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
@@ -123,7 +123,25 @@ def pickled_shard():
     Path("m/model.safetensors.index.json").write_text('{"weight_map": {"lm_head.weight": "pytorch_model.bin"}}')
 
 
+def with_a_bom():
+    path = Path("m/tokenizer_config.json")
+    path.write_text(path.read_text(), encoding="utf-8-sig")
+
+
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+GENERATION, VIT = "generation_config.json", {"model_type": "vit", "architectures": None}
 FAULTS = {
+    "config.json is empty": ("m", lambda: Path("m/config.json").write_text("\n")),
+    "nested too deeply": ("m", lambda: configure(extra=json.loads('{"a":' * 500 + "1" + "}" * 500))),
+    "n_layer over 10,000": ("m", lambda: configure(model_type="gpt2", n_layer=10**9)),
+    "model.safetensors is only a Git LFS pointer": ("m", lambda: Path("m/model.safetensors").write_text(POINTER)),
+    "tokenizer.json is damaged": ("m --prompt w1", lambda: Path("m/tokenizer.json").write_text('{"added')),
+    "tokenizer_config.json starts with a BOM": ("m --prompt w1", with_a_bom),
+    "pixel_values cannot have the shape": ("m", lambda: configure(**VIT, image_size=-32)),
+    "cannot have the shape .*--batch": ("m --batch 2000000000 --length 2000000000", lambda: configure(**VIT)),
+    "config of LlamaForCausalLM is damaged": ("m --prompt w1", lambda: configure(sliding_window="wide")),
+    "eos_token_id is 'x'": ("m --prompt w1", lambda: configure(GENERATION, eos_token_id="x")),
+    "repetition_penalty is 'x'": ("m --prompt w1", lambda: configure(GENERATION, repetition_penalty="x")),
     "is a file": ("m/config.json", str),
     "has no config.json": ("m", lambda: Path("m/config.json").unlink()),
     "is damaged": ("m", lambda: Path("m/config.json").write_text('{"model_type": "lla')),
