@@ -29,6 +29,8 @@ _lock = threading.RLock()
 _classes: list[type] = []
 #: Whatever may hold a stand-in, by its id. All are restored when no thread is tracing any more.
 _rebound: dict[int, dict[str, Any] | CellType] = {}
+#: For each package, the modules when they were last searched, and the globals of the user's among them.
+_searched: dict[str, tuple[dict[str, ModuleType], list[dict[str, Any]]]] = {}
 
 
 class _Name:
@@ -67,13 +69,23 @@ def _calls_of_ndarray(code: CodeType) -> set[int]:
     return {each.offset for each, start in loads if start in calls or each.opname == "IMPORT_FROM"}
 
 
+def _users_globals(package: str) -> list[dict[str, Any]]:
+    """With PyTorch imported, searching the modules takes longer than tracing a small function."""
+    modules, found = _searched.get(package, ({}, []))
+    if modules != sys.modules:
+        modules, found = sys.modules.copy(), []
+        for name, module in modules.items():
+            if type(module) is ModuleType:
+                file = vars(module).get("__file__")
+                if (file or name == "__main__") and is_users_file(name, file or "", package):
+                    found.append(vars(module))
+        _searched[package] = modules, found
+    return found
+
+
 def _holders(roots: Iterable[Any], package: str) -> Iterator[dict[str, Any] | CellType | FunctionType]:
     """The globals of the user's modules, and the functions that the roots lead to, with their globals and closures."""
-    for name, module in list(sys.modules.items()):
-        if type(module) is ModuleType:
-            file = vars(module).get("__file__")
-            if (file or name == "__main__") and is_users_file(name, file or "", package):
-                yield vars(module)
+    yield from _users_globals(package)
     # A function need not be in a module that was imported.
     waiting, seen = list(roots), set[int]()
     while waiting:
