@@ -1,3 +1,5 @@
+import gc
+import itertools
 import os
 from pathlib import Path
 
@@ -5,12 +7,22 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=50, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
 settings.load_profile("quick")
 # The tests keep every core busy already.
 os.environ.setdefault("GRAPHFLOW_DISABLE", "forks")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# What numba keeps of each codelet adds up to millions of objects, and a full collection then takes seconds. So that is
+# done only every few hundred tests.
+gc.set_threshold(10_000, 10, 10**9)
+_finished = itertools.count(1)
+
+
+def pytest_runtest_logfinish():
+    if next(_finished) % 400 == 0:
+        gc.collect()
 
 
 @pytest.fixture

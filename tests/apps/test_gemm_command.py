@@ -25,6 +25,7 @@ def test_the_json(gemm, dtype, options):
     assert ("streamed" in report["plan"]) == bool(options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--stream"]])
 def test_partial_sums_in_float16_verify_and_are_quicker(gemm, options):
     job = 48, 1500, 40, "--dtype", "float16", "--tiles", 8, "--verify", "--json", *options

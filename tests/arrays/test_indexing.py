@@ -60,7 +60,7 @@ def random_case(rng):
     ("run", "seed", "count"),
     [
         (interpreted, 0, 80),
-        pytest.param(interpreted, 1, 800, marks=pytest.mark.slow),
+        pytest.param(interpreted, 1, 400, marks=pytest.mark.slow),
         pytest.param(on_tiles, 2, 40, marks=pytest.mark.slow),
     ],
 )

@@ -235,7 +235,9 @@ def test_attention_is_quicker_as_one_op():
     assert joined.cycles.total < 0.75 * apart.cycles.total
 
 
-@pytest.mark.parametrize("forward", [bench_gpt2_numpy.looped, bench_gpt2_numpy.batched])
+@pytest.mark.parametrize(
+    "forward", [pytest.param(bench_gpt2_numpy.looped, marks=pytest.mark.slow), bench_gpt2_numpy.batched]
+)
 def test_gpt2_in_numpy_is_as_good_as_by_hand(forward):
     config = Config(vocab_size=500, n_positions=256, n_embd=96, n_layer=2, n_head=3)
     target, ids = gf.Target.mk2(tiles_per_chip=32), np.arange(16, dtype=np.int32) * 31

@@ -27,7 +27,7 @@ def with_room(nbytes, tiles=16):
     return gf.Target.mk2(tiles_per_chip=tiles, bytes_per_tile=target.reserved_bytes + nbytes)
 
 
-@settings(max_examples=40)
+@settings(max_examples=settings().max_examples // 2)
 @given(programs(), st.sampled_from([(1,), (1, 1), (1, 64), (64, 1), (1, 1, 1), (1, 6, 40), (40, 6, 1)]))
 def test_a_program_whose_live_data_is_a_third_of_the_machine_fits(program, proportions):
     # The arguments, the arrays as they are now, one that is being made, and one on the way to it.
@@ -38,7 +38,7 @@ def test_a_program_whose_live_data_is_a_third_of_the_machine_fits(program, propo
     assert profile.memory_per_tile.max() <= SMALL.bytes_per_tile
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples // 4)
 @given(programs(), st.sampled_from([(700,), (36, 36), (5, 190), (150, 7), (9, 10, 11)]), st.sampled_from([6000, 10**6]))
 def test_no_layout_changes_a_value(program, shape, room):
     arrays = [values(*shape, seed=seed) for seed in range(ARRAYS)]

@@ -36,7 +36,10 @@ def estimated(build, target=TARGET):
         return gf.estimate(graph := gf.Graph(target), build(graph))
 
 
-@pytest.mark.parametrize("function", [np.exp, lambda x: np.exp(x).sum(0), lambda x: np.tanh(x @ x.T) @ x])
+@pytest.mark.parametrize(
+    "function",
+    [np.exp, pytest.param(lambda x: np.exp(x).sum(0), marks=pytest.mark.slow), lambda x: np.tanh(x @ x.T) @ x],
+)
 def test_the_chips_named_are_enough_and_a_third_of_them_are_not(function):
     def on(chips):
         return host.jit(function, target=gf.Target.mk2(chips=chips, tiles_per_chip=4)).estimate(x)

@@ -159,7 +159,7 @@ def test_layers_on_several_chips_keep_their_own_state():
 
     plain = [pattern((200, 200), np.float32, seed) / 400 for seed in range(4)]
     weights, x = host.resident(plain), np.ones((2, 200), "f4")
-    jitted = jit(step, target=gf.Target.mk2(chips=4, tiles_per_chip=2))
+    jitted = jit(step, target=gf.Target.mk2(chips=4, tiles_per_chip=2), mode="fast")
     for _ in range(2):
         np.testing.assert_allclose(jitted(weights, x), step(plain, x), atol=1e-4)
     equal(np.stack(weights), np.stack(plain))

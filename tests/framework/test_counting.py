@@ -333,6 +333,7 @@ def test_numpy_calls_cost_what_their_loops_do():
     assert cycles(arrays, **fields) == pytest.approx(cycles(loops, **fields), abs=3)
 
 
+@pytest.mark.slow
 def test_the_shapes_of_numpy_results_are_followed():
     def formula(a, x):
         outer = np.outer(x, a.sum(axis=0))
@@ -392,6 +393,7 @@ def test_named_tuples_jitable_helpers_and_numbas_iterators_are_read():
     assert [count(row, varied, x=floats(3, 5)) for row in ("load", "store")] == [1 + 15, 4 + 15]
 
 
+@pytest.mark.slow
 def test_an_update_of_a_slice_is_one_pass_and_a_convolution_takes_every_pair():
     @gf.codelet
     def arrays(x: InOut, taps: Input):

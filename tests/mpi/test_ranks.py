@@ -25,7 +25,7 @@ def on_ranks(ranks, *arguments, cwd=None):
     ("ranks", "names"),
     [
         (2, "random_graphs random_loops applications reads_writes_and_errors"),
-        (3, "random_graphs blocks_in_bands sparse_matrices different_graphs"),
+        pytest.param(3, "random_graphs blocks_in_bands sparse_matrices different_graphs", marks=pytest.mark.slow),
         (2, "messages_in_pieces freed_communicators mpi_failures counts_that_depend_on_data"),
         pytest.param(2, "messages_over_2_gib", marks=pytest.mark.slow),
     ],

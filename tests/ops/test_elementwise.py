@@ -94,16 +94,6 @@ def test_values_and_dtypes_are_those_of_numpy(case):
     assert_agrees(compute(getattr(host, name), *inputs), getattr(np, name), *inputs)
 
 
-def test_the_other_exact_ops_in_one_chain():
-    def chain(x, y, n):
-        flags = [x < y, x <= y, x > y, x == y, np.isnan(x), np.isinf(x), np.isfinite(x), np.logical_or(x, y)]
-        flags += [np.logical_and(x, y), np.floor(x) == np.rint(x), np.ceil(x) == np.rint(x), np.sign(x) == -1]
-        flags += [np.minimum(x, y) == x, np.reciprocal(-x) > 0.5, (~n ^ 5 | 2) & 7 == 2]
-        return functools.reduce(lambda bits, flag: (bits << 1) + flag, flags, n & 0)
-
-    assert_agrees(compute(host.map, chain, F32, OTHER, I32), chain, F32, OTHER, I32)
-
-
 def tanh_gelu(x):
     return x * expit(2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))
 

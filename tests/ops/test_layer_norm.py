@@ -66,6 +66,7 @@ def test_a_lone_row_stays_in_parts_which_is_quicker_than_one_tile():
     assert cycles(gf.Graph.map_linearly) < 0.7 * cycles(lambda graph, x: graph.set_tile_mapping(x, 0))
 
 
+@pytest.mark.slow
 def test_layer_norm_of_halves():
     check_layer_norm(*setting(), (9, 37), dtype="f2", centre=3, tolerance=1e-3)
 

@@ -200,6 +200,7 @@ def test_a_stream_with_partial_sums_in_float16_needs_less_room():
     assert narrow.memory_per_tile.max() < wide.memory_per_tile.max()
 
 
+@pytest.mark.slow
 def test_a_stream_passes_checked_mode():
     streamed(np.float32, 17, 19, 12, (8, 6, 4), mode="checked", tiles_per_chip=3)
 

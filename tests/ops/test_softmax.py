@@ -30,7 +30,7 @@ def test_softmax(shape, axis, mapping):
         (1101, "f4", "checked", 2e-6),
         (21, "f2", "fast", 1e-3),
         (1101, "f2", "python", 1e-3),
-        (21, "f8", "checked", 1e-13),
+        pytest.param(21, "f8", "checked", 1e-13, marks=pytest.mark.slow),
         (1101, "f8", "python", 1e-13),
     ],
 )

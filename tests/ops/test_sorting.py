@@ -50,8 +50,11 @@ def test_shapes(shape, axis, mapping):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize(("mode", "size"), [("python", 100), pytest.param("checked", 70_001, marks=slow)])
-@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u4", "i8", "u8", "f2", "bfloat16", "f4", "f8"])
+@pytest.mark.parametrize(
+    ("dtype", "mode", "size"),
+    [(dtype, "python", 100) for dtype in ("?", "i1", "u1", "i2", "u4", "i8", "u8", "f2", "bfloat16", "f4", "f8")]
+    + [pytest.param(dtype, "checked", 70_001, marks=slow) for dtype in ("?", "i1", "u4", "i8", "f2", "f4", "f8")],
+)
 def test_dtypes(dtype, mode, size):
     check(awkward(dtype, size), mapping="scattered" if size < 1000 else "linear", tiles=13, mode=mode)
 

@@ -195,6 +195,7 @@ def test_a_bad_matrix_says_why(arguments, message, monkeypatch):
         host.SparseMatrix(gf.Graph(), *arguments)
 
 
+@pytest.mark.slow
 def test_the_shared_matrices(shared):
     for path in sorted((shared / "matrices").glob("*.mtx.gz")):
         matrix = read_matrix(path).real

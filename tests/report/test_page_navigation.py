@@ -47,6 +47,7 @@ def one_long_bar(steps=1):
     return gf.estimate(graph, program)
 
 
+@pytest.mark.slow
 def test_the_place_outlasts_a_reload_a_change_of_theme_and_going_back(visit):
     page = visit(gf.estimate(*two_steps()).html())
     show(page, "steps")
@@ -110,6 +111,7 @@ def test_a_click_on_the_longest_bar_picks_its_tile_which_stays_in_view(visit, bi
     assert low < SLOWEST < high == pytest.approx(low + 1472 / 64)
 
 
+@pytest.mark.slow
 def test_the_wheel_scrolls_the_page_and_with_control_zooms_to_a_floor(visit):
     profile = gf.estimate(*two_steps())
     page = visit(profile.html(), "#view=timeline")
@@ -152,6 +154,7 @@ def test_the_keyboard_moves_plots_and_names_a_tile(visit):
     assert window(page, axis="y") == [7.5, 11.5]
 
 
+@pytest.mark.slow
 def test_in_a_narrow_window_the_focus_is_never_under_the_sheet(visit):
     page = visit(one_long_bar(steps=12).html())
     page.set_viewport_size({"width": 900, "height": 700})
