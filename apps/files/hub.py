@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ from huggingface_hub import constants, errors
 
 import graphflow as gf
 from graphflow.apps.files import InputError
+from graphflow.apps.files.errors import quote
 
 _LFS_POINTER = b"version https://git-lfs"
+_MOST_UNUSED_IDS = 100_000
 
 
 class Source:
@@ -72,6 +74,15 @@ def read_json(path: Path) -> Any:
         if not (data := path.read_bytes()).strip():
             raise InputError(f"{path} is empty. Download or save it again.")
         return json.loads(data)
+
+
+def check_vocabulary(path: Path, ids: Mapping[str, Any]) -> None:
+    """`tokenizers` lists every id that is unused, and aborts the process if memory does not hold them."""
+    for token, number in ids.items():
+        if isinstance(number, int) and number > len(ids) + _MOST_UNUSED_IDS:
+            raise InputError(
+                f"{path} is damaged: it has {len(ids):,} tokens, and the id of {quote(token)} is {number:,}."
+            )
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from graphflow.apps.files import InputError
-from graphflow.apps.files.hub import Source, read_json
+from graphflow.apps.files.hub import Source, check_vocabulary, read_json
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER = "tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model"
@@ -76,6 +76,11 @@ class ModelFiles:
             return None
         for name in _BESIDE_A_TOKENIZER:
             self._source.find(name, optional=True)
+        match self.json("tokenizer.json"):
+            case {"model": {"vocab": dict(ids)}}:
+                check_vocabulary(self._folder / "tokenizer.json", ids)
+            case {} as whole if not whole:
+                check_vocabulary(self._folder / "vocab.json", self.json("vocab.json"))
         return self._folder
 
     def check_tokenizer(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from graphflow.apps.files import InputError
-from graphflow.apps.files.hub import Source, read_json, reading
+from graphflow.apps.files.hub import Source, check_vocabulary, read_json, reading
 
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 #: Older files. They count only if the settings do not list the added tokens.
@@ -85,7 +85,9 @@ def _read_whole(source: Source) -> Tokenizer | None:
     if (path := source.find(_WHOLE)) is None:
         return None
     with reading(path):
-        return Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    check_vocabulary(path, tokenizer.get_vocab(with_added_tokens=False))
+    return tokenizer
 
 
 def _byte_level(source: Source, stored: Tokenizer | None, settings: dict[str, Any]) -> Tokenizer:
@@ -97,6 +99,7 @@ def _byte_level(source: Source, stored: Tokenizer | None, settings: dict[str, An
         # The library's own reader skips an entry that it cannot read, and a whole file whose lines end in CR.
         with reading(vocabulary):
             numbers = msgspec.convert(read_json(vocabulary), dict[str, int])
+        check_vocabulary(vocabulary, numbers)
         with reading(merges):
             lines = [line for line in merges.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
             pairs = [line.split() for line in lines if not line.startswith("#version")]

@@ -6,6 +6,7 @@ import pytest
 
 tokenizers = pytest.importorskip("tokenizers")
 
+from graphflow.apps.files import InputError  # noqa: E402
 from graphflow.apps.gpt2 import Checkpoint  # noqa: E402
 
 END, TEXT = "<|endoftext|>", "Ab <x>ab<y><|endoftext|>"
@@ -72,3 +73,14 @@ def test_transformers_gives_the_same_tokens(case):
     assert Checkpoint(folder).decode(tokens) == theirs.decode(tokens)
     for place in saved(folder):
         assert load(place)(TEXT).input_ids == theirs(TEXT).input_ids
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "vocab.json"])
+def test_an_id_far_beyond_the_vocabulary_is_refused(tmp_path, name):
+    ids = VOCABULARY | {"far": 10**6}
+    whole = {"model": {"type": "BPE", "vocab": ids, "merges": []}}
+    (tmp_path / name).write_text(json.dumps(ids if name == "vocab.json" else whole))
+    (tmp_path / "merges.txt").write_text("a b\n")
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    with pytest.raises(InputError, match=f"{name} is damaged.* the id of 'far' is 1,000,000"):
+        Checkpoint(tmp_path).encode(TEXT)

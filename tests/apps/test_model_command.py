@@ -136,6 +136,7 @@ FAULTS = {
     "n_layer over 10,000": ("m", lambda: configure(model_type="gpt2", n_layer=10**9)),
     "model.safetensors is only a Git LFS pointer": ("m", lambda: Path("m/model.safetensors").write_text(POINTER)),
     "tokenizer.json is damaged": ("m --prompt w1", lambda: Path("m/tokenizer.json").write_text('{"added')),
+    "id of 'w1' is 1,000,000": ("m --prompt w1", lambda: configure("tokenizer.json", model={"vocab": {"w1": 10**6}})),
     "tokenizer_config.json starts with a BOM": ("m --prompt w1", with_a_bom),
     "pixel_values cannot have the shape": ("m", lambda: configure(**VIT, image_size=-32)),
     "cannot have the shape .*--batch": ("m --batch 2000000000 --length 2000000000", lambda: configure(**VIT)),

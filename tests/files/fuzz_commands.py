@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import signal
 import sys
@@ -20,7 +21,7 @@ from fuzz_readers import mutated, saved
 import graphflow as gf
 from graphflow.apps import cli
 
-CPU_SECONDS = 60
+MEMORY_BYTES, CPU_SECONDS = 6 << 30, 60
 ROOT = Path(__file__).parents[2]
 #: Most are valid both in TOML and in JSON.
 _BARE = "0 1 3 -1 0.5 1e-300 1e300 19999999 4294967296 true null nan inf NaN [] [0] [[1,2]] [-1,99] {}"
@@ -124,6 +125,7 @@ def check(arguments):
 
 def main(cases, kind):
     arguments_of, succeeded = KINDS[kind], 0
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     os.environ["HF_HUB_OFFLINE"] = "1"
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for seed in range(cases):
