@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,10 @@ from huggingface_hub import constants, errors
 
 import graphflow as gf
 from graphflow.apps.files import InputError
+from graphflow.apps.files.errors import quote
+
+_LFS_POINTER = b"version https://git-lfs"
+_MOST_UNUSED_IDS = 100_000
 
 
 class Source:
@@ -31,7 +35,7 @@ class Source:
     def find(self, name: str, *, optional: bool = False) -> Path | None:
         """An `optional` file counts as absent if it is not cached and the hub is out of reach, as in `transformers`."""
         if self._folder is not None:
-            return self._folder / name if (self._folder / name).is_file() else None
+            return _fetched(self._folder / name) if (self._folder / name).is_file() else None
         try:
             cached = huggingface_hub.try_to_load_from_cache(self.name, name)
             if cached is None:
@@ -57,9 +61,28 @@ class Source:
         raise InputError(f"{self.name} is not a folder, {fault}. Check the name, and your connection.")
 
 
+def _fetched(path: Path) -> Path:
+    """A clone that was made without Git LFS has a few lines of text in place of each large file."""
+    with reading(path), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder to fetch the file.")
+    return path
+
+
 def read_json(path: Path) -> Any:
     with reading(path):
-        return json.loads(path.read_bytes())
+        if not (data := path.read_bytes()).strip():
+            raise InputError(f"{path} is empty. Download or save it again.")
+        return json.loads(data)
+
+
+def check_vocabulary(path: Path, ids: Mapping[str, Any]) -> None:
+    """`tokenizers` lists every id that is unused, and aborts the process if memory does not hold them."""
+    for token, number in ids.items():
+        if isinstance(number, int) and number > len(ids) + _MOST_UNUSED_IDS:
+            raise InputError(
+                f"{path} is damaged: it has {len(ids):,} tokens, and the id of {quote(token)} is {number:,}."
+            )
 
 
 @contextmanager
