@@ -28,8 +28,13 @@ build/installed:
 	rm -rf $@ && mkdir -p $@
 	cp -R graphflow $@/ && cp -R apps codelets host $@/graphflow/
 
+# A script with a picture of its name in docs/images draws that too.
 bench: .venv/.bench
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit 1; done
+	for script in benchmarks/bench_*.py; do \
+		picture=docs/images/$$(basename $$script .py | sed 's/bench_//; s/_/-/g').png; \
+		$(BIN)/python $$script $$(test -f $$picture && echo --plot $$picture) || exit 1; \
+	done
+	$(BIN)/python tools/wave_plot.py
 
 clean:
 	rm -rf .venv build dist *.egg-info

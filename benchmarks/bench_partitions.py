@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from harness import row, shared_matrix, table
 
 import graphflow as gf
@@ -13,12 +15,13 @@ if __name__ == "__main__":
     table("Matrix", "Partition", "Tiles used", "Exchanged bytes", "Exchange cycles", "Compute cycles", "Time")
     for name in ("usroads", "ca-AstroPh", "bcsstk13"):
         matrix = read_matrix(shared_matrix(name))
-        for partition in ("rows", "grid", "metis", "auto"):
-            graph, program = gf.Graph(), gf.Sequence()
+        for partition, slack in [*((each, 0.1) for each in ("rows", "grid", "metis", "auto")), ("auto", math.inf)]:
+            graph, program = gf.Graph(host_slack=slack), gf.Sequence()
             a = host.SparseMatrix(graph, matrix, partition)
             host.spmv(graph, program, a, a.add_vector("x"))
             profile = gf.estimate(graph, program)
             used = (profile.memory_per_tile > graph.target.reserved_bytes).sum()
             figures = used, profile.exchanged_bytes, profile.cycles.exchange, profile.cycles.compute
             label = f"auto ({a.partition})" if partition == "auto" else partition
+            label += ", infinite slack" * math.isinf(slack)
             row(name, label, *(f"{figure:,}" for figure in figures), f"{1e6 * profile.seconds:.2f} µs")

@@ -92,8 +92,8 @@ def test_a_lone_row_reads_its_stored_zeros_and_not_its_gaps(mode):
     np.testing.assert_array_equal(multiply(matrix, x, mode=mode, slack=0)[0], [28, np.nan, 28])
 
 
-def cycles_of(matrix, partition, slack):
-    graph, program = gf.Graph(host_slack=slack), gf.Sequence()
+def cycles_of(matrix, partition, slack, target=None):
+    graph, program = gf.Graph(target, host_slack=slack), gf.Sequence()
     a = host.SparseMatrix(graph, matrix, partition)
     host.spmv(graph, program, a, a.add_vector())
     return gf.estimate(graph, program).cycles.total
@@ -108,7 +108,8 @@ def test_every_partition_obeys_the_slack(partition):
 
 def test_one_long_row_does_not_hold_up_the_rest():
     matrix = sp.vstack([sp.random_array((1, 5000), density=0.2, rng=0), sp.eye_array(4999, 5000)])
-    assert cycles_of(matrix, "rows", 0.1) < cycles_of(matrix, "rows", math.inf) / 2
+    on_one_tile = cycles_of(matrix.tocsr()[:1], "rows", 0, gf.Target.mk2(tiles_per_chip=1))
+    assert cycles_of(matrix, "rows", 0.1) < on_one_tile
 
 
 def test_a_small_matrix_uses_the_whole_chip(shared):

@@ -95,7 +95,8 @@ def test_each_family_agrees_when_compiled(name, monkeypatch):
 
 
 def test_every_family_has_a_compiled_case():
-    assert {family_of(row) for table in TABLES for row in table.values()} == FAMILIES.keys()
+    # The manual's example adds a row of its own.
+    assert {family_of(row) for table in TABLES for row in table.values()} - {"__main__"} == FAMILIES.keys()
 
 
 def test_every_row_is_checked():
