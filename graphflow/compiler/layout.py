@@ -46,7 +46,7 @@ def pitched_views(access: Access) -> tuple[Mask, Ints]:
     within = (long[:, None, :] & (boxes.steps[:, None, :] <= packed[:, :, None])).argmax(axis=2)
     stride, step = (np.take_along_axis(table, within, axis=1) for table in (boxes.strides, boxes.steps))
     strides = np.maximum(stride * (packed // np.maximum(step, 1)), 1)
-    regular &= (strides[:, -1] == itemsize) | (sizes[:, -1] == 1)
+    regular &= (strides[:, -1] == itemsize) & (stride[:, -1] > 0) | (sizes[:, -1] == 1)
     strides[:, -1] = itemsize
     pitches, rest = np.divmod(strides[:, :-1], strides[:, 1:])
     regular &= ((rest == 0) & (pitches >= sizes[:, 1:]) & (stride[:, :-1] > 0)).all(axis=1)

@@ -184,3 +184,11 @@ def test_a_few_rows_of_a_products_weight_are_read_where_they_lie():
         engine.run()
         assert (engine.read(rows) == values[picks]).all()
         assert engine.profile().cycles.copy < gf.model.copy_cycles(graph.target, values.nbytes / 8) / 10
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, bool, np.int16])
+def test_one_column_of_updates_fills_whole_rows(dtype):
+    graph, program, column = gf.Graph(CRAMPED), gf.Sequence(), (np.arange(8) % 3).astype(dtype)[:, None]
+    x = host.add_table(graph, dtype, (8, 5))
+    host.scatter(graph, program, x, variable(graph, np.arange(8)), variable(graph, column), out=x)
+    np.testing.assert_array_equal(run(graph, program, x), column.repeat(5, 1))
