@@ -1,5 +1,7 @@
 """gather, scatter, scatter_add, dynamic_slice and dynamic_update against NumPy."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support.placing import placed
@@ -192,3 +194,26 @@ def test_one_column_of_updates_fills_whole_rows(dtype):
     x = host.add_table(graph, dtype, (8, 5))
     host.scatter(graph, program, x, variable(graph, np.arange(8)), variable(graph, column), out=x)
     np.testing.assert_array_equal(run(graph, program, x), column.repeat(5, 1))
+
+
+@pytest.mark.parametrize("shape", [(1, 600, 16), (2, 600, 8)])
+def test_many_updates_are_put_into_strips_first(shape, monkeypatch):
+    monkeypatch.setattr("graphflow.host.ops.index.updates._MOST_PIECES", 100)
+    values, program = np.arange(np.prod(shape), dtype=np.float32).reshape(shape), gf.Sequence()
+    graph, x = laid_out("table", values, 1)
+    host.dynamic_update(graph, program, x, x[:, :500], variable(graph, [70]), 1, out=x)
+    values[:, 70:570] = values[:, :500]
+    np.testing.assert_array_equal(run(graph, program, x), values)
+
+
+def test_many_updates_compile_in_little_memory():
+    graph, program = gf.Graph(), gf.Sequence()
+    x, rows = host.add_table(graph, np.float16, (50_257, 768)), graph.add_variable(np.float16, (8192, 768))
+    graph.map_linearly(rows)
+    host.dynamic_update(graph, program, x, rows, variable(graph, [70]), out=x)
+    tracemalloc.start()
+    try:
+        assert gf.estimate(graph, program).fits
+        assert tracemalloc.get_traced_memory()[1] < 300e6
+    finally:
+        tracemalloc.stop()

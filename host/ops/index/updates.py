@@ -30,6 +30,8 @@ _SMALLEST_CHUNK = 1 / 16
 _WORTH_MOVING = 1 / 16
 #: More strips than this spare little, and take long to compile.
 _MOST_STRIPS = 32
+#: The compiler follows each row of a strip of the updates to each block. Past this many, strips are put together first.
+_MOST_PIECES = 1 << 21
 
 
 class Write:
@@ -157,7 +159,12 @@ class Write:
     def _send(self, codelet: gf.Codelet, chunks: Ints, fields: Callable[[int, slice], dict[str, Any]]) -> None:
         """Sends each chunk of the updates to the table's tiles, where `codelet` applies those that belong there."""
         graph, grid, updates = self._graph, self._grid, self._updates
-        if self._may_overlap and len(chunks) > 2:
+        (outer, count, _), (_, depth, strips) = updates.shape, grid.tiles.shape
+        if strips > 1 and 1 < depth <= count and outer * count * depth * strips > _MOST_PIECES:
+            updates = graph.add_variable(updates.dtype, updates.shape, f"{self._name}/updates", temporary=True)
+            grid._replace(rows=even_cuts(count, depth)).layout.apply(graph, updates)
+            self._program.add(gf.Copy(self._updates, updates))
+        elif self._may_overlap and len(chunks) > 2:
             # An earlier pass could change them.
             updates = spread(graph, updates.dtype, updates.shape, f"{self._name}/updates", temporary=True)
             self._program.add(gf.Copy(self._updates, updates))
