@@ -180,7 +180,7 @@ def _unifying(context: Any) -> Any:
     return changed
 
 
-#: The signature of each operator on the plain types that it has met.
+#: The signature of each operator on the plain types that it has met. A new overload gives an operator a new type.
 _operators: dict[tuple[Any, ...], Any] = {}
 
 
@@ -228,7 +228,7 @@ class IntegerInferer(typeinfer.TypeInferer):
         plain = (types.Number, types.Boolean, *[types.Array] * (function is operator.getitem))
         if getattr(function, "__module__", None) != "_operator" or not all(isinstance(a, plain) for a in args):
             return super().resolve_call(callee, args, keywords)
-        if (key := (function, *args)) not in _operators:
+        if (key := (callee, *args)) not in _operators:
             _operators[key] = super().resolve_call(callee, args, keywords)
         return _operators[key]
 

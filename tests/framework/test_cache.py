@@ -40,7 +40,19 @@ jobs = [functools.partial(times(factor), 2) for factor in range(4)]
 compile_together(jobs, 2)
 print([job() for job in jobs])
 """
+OVERLOADING = """
+import operator, graphflow as gf, numba.extending
+print(gf.planner(lambda x: -x)(3))
+numba.extending.overload(operator.neg)(lambda x: None)
+print(gf.planner(lambda x: 2 * -x)(3))
+"""
 SCALE = 1
+
+
+def run_script(text, folder, cache="cache"):
+    (script := folder / "script.py").write_text(text)
+    environment = os.environ | {"GRAPHFLOW_CACHE_DIR": str(folder / cache), "GRAPHFLOW_DISABLE": ""}
+    return subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, check=True)
 
 
 def value_of(codelet):
@@ -185,10 +197,7 @@ def test_processes_share_the_cache_and_see_edits(tmp_path):
 
 
 def test_children_compile_side_by_side_and_nothing_twice(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(SIDE_BY_SIDE)
-    environment = os.environ | {"GRAPHFLOW_CACHE_DIR": str(tmp_path / "cache"), "GRAPHFLOW_DISABLE": ""}
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, check=True)
+    done = run_script(SIDE_BY_SIDE, tmp_path)
     assert (done.stdout, done.stderr.count("Traceback")) == ("[0, 2, 4, 6]\n", 0)
     compilers = [line.split()[0] for line in done.stderr.splitlines() if " compiled " in line]
     assert (len(compilers), len(set(compilers))) == (4, 2)
@@ -199,3 +208,7 @@ def test_a_claim_that_is_never_given_up_costs_only_time(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "_lock", lambda *_: False)
     monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0.05)
     assert value_of(constant(271828)) == 271828
+
+
+def test_an_operator_may_gain_an_overload_between_compilations(tmp_path):
+    assert run_script(OVERLOADING, tmp_path).stdout == "-3\n-6\n"
