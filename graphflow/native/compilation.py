@@ -123,7 +123,7 @@ def compile_native(
 def _compile_and_store(
     builder: _Builder, argument_types: tuple[Any, ...], entry: Entry | None, digest: Digest
 ) -> tuple[CompileResult, Any]:
-    with _no_collections():
+    with no_collections():
         result, notes = builder.compile(argument_types, entry, digest)
     if not (digest.opaque or builder.foreign) and _is_self_contained(result):
         write_cached(digest.hex, serialize.dumps((result._reduce(), notes)))
@@ -141,7 +141,7 @@ def _link_wide_division() -> None:
 
 
 @contextmanager
-def _no_collections() -> Iterator[None]:
+def no_collections() -> Iterator[None]:
     """Compiling makes so many objects that Python would keep searching the user's whole heap for garbage."""
     enabled = gc.isenabled()
     gc.disable()

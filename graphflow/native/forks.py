@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from graphflow.native.compilation import Deferred, deferring
+from graphflow.native.compilation import Deferred, deferring, no_collections
 from graphflow.switches import enabled
 
 Job = Callable[[], object]
@@ -72,7 +72,8 @@ def _fork(jobs: Sequence[Job], children: int) -> None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         # With the lock, no other thread is inside numba. The children use nothing else that a thread could hold.
-        with global_compiler_lock, warnings.catch_warnings(), suppress(OSError):
+        # They never collect garbage, which would run the finalisers of the parent's a second time.
+        with global_compiler_lock, no_collections(), warnings.catch_warnings(), suppress(OSError):
             warnings.simplefilter("ignore", DeprecationWarning)
             for _ in range(min(children, _MOST_CHILDREN)):
                 multiprocessing.get_context("fork").Process(target=serve, daemon=True).start()

@@ -40,6 +40,24 @@ jobs = [functools.partial(times(factor), 2) for factor in range(4)]
 compile_together(jobs, 2)
 print([job() for job in jobs])
 """
+GARBAGE = """
+import gc, multiprocessing, os
+from graphflow.native import compilation, forks
+class Cycle:
+    def __del__(self):
+        os.write(1, b"finalised ")
+def job():
+    if not multiprocessing.parent_process():
+        raise compilation.Deferred(True)
+    [[] for _ in range(1_000_000)]
+cycle = Cycle()
+cycle.itself = cycle
+gc.collect()
+del cycle
+forks.compile_ahead([job], 2)
+for child in multiprocessing.active_children():
+    child.join()
+"""
 OVERLOADING = """
 import operator, graphflow as gf, numba.extending
 print(gf.planner(lambda x: -x)(3))
@@ -212,3 +230,7 @@ def test_a_claim_that_is_never_given_up_costs_only_time(monkeypatch, tmp_path):
 
 def test_an_operator_may_gain_an_overload_between_compilations(tmp_path):
     assert run_script(OVERLOADING, tmp_path).stdout == "-3\n-6\n"
+
+
+def test_a_child_leaves_the_parents_garbage_alone(tmp_path):
+    assert run_script(GARBAGE, tmp_path).stdout == "finalised "
