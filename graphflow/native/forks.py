@@ -9,6 +9,7 @@ from __future__ import annotations
 import multiprocessing
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -69,13 +70,16 @@ def _fork(jobs: Sequence[Job], children: int) -> None:
             _work_through(jobs)
 
     # The children keep this mask, and so leave Ctrl-C to the parent.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    mask, started = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]), []
     try:
         # With the lock, no other thread is inside numba. The children use nothing else that a thread could hold.
         # They never collect garbage, which would run the finalisers of the parent's a second time.
         with global_compiler_lock, no_collections(), warnings.catch_warnings(), suppress(OSError):
             warnings.simplefilter("ignore", DeprecationWarning)
             for _ in range(min(children, _MOST_CHILDREN)):
-                multiprocessing.get_context("fork").Process(target=serve, daemon=True).start()
+                (child := multiprocessing.get_context("fork").Process(target=serve, daemon=True)).start()
+                started.append(child)
+        for process in started:
+            threading.Thread(target=process.join, daemon=True).start()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -38,7 +38,7 @@ def times(factor):
     return gf.planner(lambda x: factor * x)
 jobs = [functools.partial(times(factor), 2) for factor in range(4)]
 compile_together(jobs, 2)
-print([job() for job in jobs])
+print([job() for job in jobs], flush=True)
 """
 GARBAGE = """
 import gc, multiprocessing, os
@@ -57,6 +57,13 @@ del cycle
 forks.compile_ahead([job], 2)
 for child in multiprocessing.active_children():
     child.join()
+"""
+THEN_A_FORK = """
+import os, threading
+for thread in set(threading.enumerate()) - {threading.current_thread()}:
+    thread.join()
+if child := os.fork():
+    assert os.wait() == (child, 0)
 """
 OVERLOADING = """
 import operator, graphflow as gf, numba.extending
@@ -215,7 +222,7 @@ def test_processes_share_the_cache_and_see_edits(tmp_path):
 
 
 def test_children_compile_side_by_side_and_nothing_twice(tmp_path):
-    done = run_script(SIDE_BY_SIDE, tmp_path)
+    done = run_script(SIDE_BY_SIDE + THEN_A_FORK, tmp_path)
     assert (done.stdout, done.stderr.count("Traceback")) == ("[0, 2, 4, 6]\n", 0)
     compilers = [line.split()[0] for line in done.stderr.splitlines() if " compiled " in line]
     assert (len(compilers), len(set(compilers))) == (4, 2)
