@@ -25,6 +25,12 @@ def folder() -> Path:
     return Path(os.environ.get("GRAPHFLOW_CACHE_DIR") or platformdirs.user_cache_dir("graphflow"))
 
 
+def is_writable() -> bool:
+    with contextlib.suppress(OSError):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.access(folder(), os.W_OK | os.X_OK)
+
+
 def read_cached(key: str) -> bytes | None:
     try:
         stored = (folder() / key).read_bytes()

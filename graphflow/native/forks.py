@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from numba.core.compiler_lock import global_compiler_lock
 
+from graphflow.native.cache import is_writable
 from graphflow.native.compilation import Deferred, deferring, no_collections
 from graphflow.switches import enabled
 
@@ -41,7 +42,7 @@ def compile_ahead(jobs: Sequence[Job], processes: int) -> None:
 def _may_fork(processes: int) -> bool:
     # Other systems' libraries do not survive a fork, and Python allows a daemon no children.
     safe = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    return processes > 1 and safe and "forks" in enabled()
+    return processes > 1 and safe and "forks" in enabled() and is_writable()
 
 
 def _missing(jobs: Sequence[Job]) -> list[Job]:

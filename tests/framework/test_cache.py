@@ -241,3 +241,7 @@ def test_an_operator_may_gain_an_overload_between_compilations(tmp_path):
 
 def test_a_child_leaves_the_parents_garbage_alone(tmp_path):
     assert run_script(GARBAGE, tmp_path).stdout == "finalised "
+
+
+def test_no_child_compiles_what_cannot_be_cached(tmp_path):
+    assert run_script(SIDE_BY_SIDE, tmp_path, "script.py/cache").stderr.count(" compiled <lambda>") == 4
