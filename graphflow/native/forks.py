@@ -9,13 +9,15 @@ from __future__ import annotations
 import multiprocessing
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from graphflow.native.compilation import Deferred, deferring
+from graphflow.native.cache import is_writable
+from graphflow.native.compilation import Deferred, deferring, no_collections
 from graphflow.switches import enabled
 
 Job = Callable[[], object]
@@ -40,7 +42,7 @@ def compile_ahead(jobs: Sequence[Job], processes: int) -> None:
 def _may_fork(processes: int) -> bool:
     # Other systems' libraries do not survive a fork, and Python allows a daemon no children.
     safe = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    return processes > 1 and safe and "forks" in enabled()
+    return processes > 1 and safe and "forks" in enabled() and is_writable()
 
 
 def _missing(jobs: Sequence[Job]) -> list[Job]:
@@ -69,12 +71,16 @@ def _fork(jobs: Sequence[Job], children: int) -> None:
             _work_through(jobs)
 
     # The children keep this mask, and so leave Ctrl-C to the parent.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    mask, started = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]), []
     try:
         # With the lock, no other thread is inside numba. The children use nothing else that a thread could hold.
-        with global_compiler_lock, warnings.catch_warnings(), suppress(OSError):
+        # They never collect garbage, which would run the finalisers of the parent's a second time.
+        with global_compiler_lock, no_collections(), warnings.catch_warnings(), suppress(OSError):
             warnings.simplefilter("ignore", DeprecationWarning)
             for _ in range(min(children, _MOST_CHILDREN)):
-                multiprocessing.get_context("fork").Process(target=serve, daemon=True).start()
+                (child := multiprocessing.get_context("fork").Process(target=serve, daemon=True)).start()
+                started.append(child)
+        for process in started:
+            threading.Thread(target=process.join, daemon=True).start()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

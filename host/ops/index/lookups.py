@@ -102,39 +102,52 @@ def _read_at_home(
     """Each block answers `step` indices at a time, with zeros for rows that it lacks, and the answers are merged."""
     # A later pass must not read what an earlier one wrote.
     result = out if step == indices.size else spread(graph, out.dtype, out.shape, f"{name}/result", temporary=True)
-    depth, blocks = len(grid.rows) - 1, grid.layout
-    part = np.searchsorted(grid.rows, blocks.start[:, 1])
-    fields = {"block": blocks.blocks_of(table), "first": blocks.start[:, 1], **grid.sizes, **HITS}
     for chunk in spans(cuts_every(indices.size, step)):
         target = result[:, chunk]
-        if depth == 1:
-            own = grid.beside(target)
-        else:
-            answers = graph.add_variable(out.dtype, (depth, *target.shape), f"{name}/answers", temporary=True)
-            start, stop = ([part * len(target) + end[:, 0], end[:, 2]] for end in (blocks.start, blocks.stop))
-            own = answers.reshape(-1, *target.shape[1:]).slices(start, stop, (0, 2))
-            graph.set_tile_mapping(own, blocks.tile)
-        program.add(
-            superstep(graph, name, indexing.take, blocks.tile, indices=gf.shared(indices[chunk]), out=own, **fields)
+        is_shallow = len(grid.rows) - 1 <= min(target.shape[1], fan_in_for(target.size))
+        (_answer_by_strips if is_shallow else _answer_by_tree)(
+            graph, program, table, indices[chunk], target, grid, name
         )
-        if depth > 1:
-            _merge(graph, program, answers, target, grid, f"{name}/merge")
     if result is not out:
         program.add(gf.Copy(result, out))
 
 
-def _merge(graph: gf.Graph, program: gf.Sequence, answers: gf.Tensor, out: gf.Tensor, grid: Grid, name: str) -> None:
-    """If one level is enough, the tiles of each strip share out its answers by index."""
-    depth, count = len(answers), out.shape[1]
-    if depth > min(count, fan_in_for(out.size)):
-        merged = {"out": out.flatten()[None]}
-        tree = Tree(graph, program, name, indexing.merge, merged, {"out": ("x", out.dtype)}, frozenset(merged))
-        tree.combine({"out": answers.reshape(depth, -1)})
-        return
-    shares = grid._replace(rows=even_cuts(count, depth))
-    blocks = shares.layout
-    parts = {"x": answers.slices(blocks.start.T, blocks.stop.T, (1, 2, 3)), "out": blocks.blocks_of(out)}
-    program.add(superstep(graph, name, indexing.merge_strips, blocks.tile, **parts, **shares.sizes))
+def _answer_by_strips(
+    graph: gf.Graph, program: gf.Sequence, table: gf.Tensor, indices: gf.Tensor, out: gf.Tensor, grid: Grid, name: str
+) -> None:
+    """For a few blocks of rows. The answers lie as the table does, and the tiles of a strip each merge some."""
+    depth, blocks, own = len(grid.rows) - 1, grid.layout, grid.beside(out)
+    if depth > 1:
+        answers = graph.add_variable(out.dtype, (depth, *out.shape), f"{name}/answers", temporary=True)
+        first = np.searchsorted(grid.rows, blocks.start[:, 1]) * len(out)
+        start, stop = ([first + end[:, 0], end[:, 2]] for end in (blocks.start, blocks.stop))
+        own = answers.reshape(-1, *out.shape[1:]).slices(start, stop, (0, 2))
+        graph.set_tile_mapping(own, blocks.tile)
+    fields = {"block": blocks.blocks_of(table), "first": blocks.start[:, 1], **grid.sizes, **HITS}
+    program.add(superstep(graph, name, indexing.take, blocks.tile, indices=gf.shared(indices), out=own, **fields))
+    if depth > 1:
+        shares = grid._replace(rows=even_cuts(indices.size, depth))
+        parts = shares.layout
+        merged = {"x": answers.slices(parts.start.T, parts.stop.T, (1, 2, 3)), "out": parts.blocks_of(out)}
+        program.add(superstep(graph, f"{name}/merge", indexing.merge_strips, parts.tile, **merged, **shares.sizes))
+
+
+def _answer_by_tree(
+    graph: gf.Graph, program: gf.Sequence, table: gf.Tensor, indices: gf.Tensor, out: gf.Tensor, grid: Grid, name: str
+) -> None:
+    """For many. Each block's answers are one run, and a tree merges them."""
+    columns, take = list(grid.columns()), graph.add_compute_set(name)
+    strips = [out[column] for column, _ in columns]
+    answers, parts = packed_like(graph, strips, f"{name}/answers", len(grid.rows) - 1)
+    fields = {"first": grid.rows[:-1], "rows": np.diff(grid.rows), "indices": gf.shared(indices), **HITS}
+    for (column, tiles), own in zip(columns, parts, strict=True):
+        graph.set_tile_mapping(own, tiles[:, None, None, None])
+        blocks = between(table[column], grid.rows, 1)
+        graph.add_vertices(take, indexing.take, tiles, block=blocks, width=own.shape[-1], out=own, **fields)
+    program.add(gf.Execute(take))
+    merged = {"out": gf.concat([strip.flatten() for strip in strips])[None]}
+    tree = Tree(graph, program, f"{name}/merge", indexing.merge, merged, {"out": ("x", out.dtype)}, frozenset(merged))
+    tree.combine({"out": answers})
 
 
 def _in_passing(
