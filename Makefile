@@ -28,11 +28,11 @@ build/installed:
 	rm -rf $@ && mkdir -p $@
 	cp -R graphflow $@/ && cp -R apps codelets host $@/graphflow/
 
-# A script with a picture of its name in docs/images draws that too.
+# A script that can plot draws the picture of its name in docs/images.
 bench: .venv/.bench
 	for script in benchmarks/bench_*.py; do \
 		picture=docs/images/$$(basename $$script .py | sed 's/bench_//; s/_/-/g').png; \
-		$(BIN)/python $$script $$(test -f $$picture && echo --plot $$picture) || exit 1; \
+		$(BIN)/python $$script $$(grep -q '"--plot"' $$script && echo --plot $$picture) || exit 1; \
 	done
 	$(BIN)/python tools/wave_plot.py
 

@@ -151,7 +151,6 @@ def compare(work: Work, x: np.ndarray) -> dict[str, float]:
 def summarise(results: Mapping[np.dtype, list[tuple[Work, dict[str, float]]]]) -> None:
     print()
     harness.table("Speed ratio", "Mean, PyTorch", "Mean, NumPy", "Lowest, PyTorch", "Lowest fused, PyTorch")
-    harness.row("Wanted", 1, 2, 0.5, 2)
     for dtype, cases in results.items():
         for ours in ("jit", "MLIR"):
             torch_ratios, numpy_ratios = ([s[peer] / s[ours] for _, s in cases] for peer in ("PyTorch", "NumPy"))

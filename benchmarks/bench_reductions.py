@@ -16,7 +16,7 @@ from graphflow import host
 CALLS = 5
 
 
-def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays: Sequence[Any], least: str) -> None:
+def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays: Sequence[Any]) -> None:
     graph, program = gf.Graph(), gf.Sequence()
     inputs = [harness.variable_of(graph, array) for array in arrays]
     results = op(graph, program, *inputs)
@@ -34,7 +34,7 @@ def compare(label: str, op: Callable[..., Any], peer: Callable[..., Any], arrays
             }
         )
     times = (f"{seconds[name] / CALLS * 1e3:.2f}" for name in ("ours", "peer"))
-    harness.row(label, *times, f"{seconds['peer'] / seconds['ours']:.2f}", least, f"{cycles:,}")
+    harness.row(label, *times, f"{seconds['peer'] / seconds['ours']:.2f}", f"{cycles:,}")
 
 
 def main() -> None:
@@ -48,14 +48,13 @@ def main() -> None:
     probabilities, sums = torch.empty(logits.shape), (torch.empty(768), torch.empty(4096))
 
     harness.heading("Layer norm, softmax and sums")
-    harness.table("float32", "graphflow, ms", "PyTorch, ms", "Speed ratio", "Wanted", "Modelled cycles")
+    harness.table("float32", "graphflow, ms", "PyTorch, ms", "Speed ratio", "Modelled cycles")
     # PyTorch's `out=` forms of layer norm allocate and then copy, so the plain ones are its fastest.
     compare(
         "Layer norm, 4096 × 768",
         host.layer_norm,
         lambda x, w, b: torch.native_layer_norm(x, (768,), w, b, 1e-5),
         (x, weight, bias),
-        "1",
     )
     for rows in (None, 8):
         compare(
@@ -63,14 +62,12 @@ def main() -> None:
             functools.partial(host.layer_norm_grad, rows_per_tile=rows),
             lambda dy, x, w, m, r: torch.ops.aten.native_layer_norm_backward(dy, x, (768,), m, r, w, w, (True,) * 3),
             (dy, x, weight, mean, rstd),
-            "1" if rows else "",
         )
     compare(
         "Softmax, 1024 × 2000",
         lambda *args: [host.softmax(*args)],
         lambda x: [torch.ops.aten._softmax.out(x, 1, False, out=probabilities)],
         (logits,),
-        "1",
     )
     for axis in (0, 1):
         compare(
@@ -78,7 +75,6 @@ def main() -> None:
             lambda *args, axis=axis: [host.reduce(*args, "sum", axis)],
             lambda x, axis=axis: [torch.sum(x, axis, out=sums[axis])],
             (x,),
-            "",
         )
 
 
