@@ -49,7 +49,7 @@ def widened(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if is_half(dtype) else dtype
 
 
-def refuse_masked(values: object, what: str) -> None:
+def refuse_masked(values: object, what: object) -> None:
     """NumPy's conversions would drop the mask, and so expose whatever lies under it."""
     if isinstance(values, list | tuple):
         for item in values:
@@ -59,8 +59,12 @@ def refuse_masked(values: object, what: str) -> None:
         raise GraphError(f"{what} cannot take masked elements. Say what they stand for, with array.filled(value).")
 
 
-def cast_within_kind(values: ArrayLike, dtype: np.dtype, what: str) -> NDArray[Any]:
-    """`values` as `dtype`. Floats may round, but nothing is truncated or wraps around."""
+def cast_within_kind(values: ArrayLike, dtype: np.dtype, what: object) -> NDArray[Any]:
+    """`values` as `dtype`. Floats may round, but nothing is truncated or wraps around. An error names `what`."""
+    if type(values) is int and dtype.kind in "iu":
+        # A counter or a token, written before every run. NumPy checks its range.
+        with contextlib.suppress(OverflowError):
+            return np.array(values, dtype)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -86,10 +90,10 @@ def cast_within_kind(values: ArrayLike, dtype: np.dtype, what: str) -> NDArray[A
     return array.astype(dtype)
 
 
-def fitted(values: ArrayLike, dtype: np.dtype, shape: tuple[int, ...], what: str) -> NDArray[Any]:
+def fitted(values: ArrayLike, dtype: np.dtype, shape: tuple[int, ...], what: object) -> NDArray[Any]:
     """`values` cast within their kind and broadcast to `shape`."""
     array = cast_within_kind(values, dtype, what)
     try:
-        return np.broadcast_to(array, shape)
+        return array if array.shape == shape else np.broadcast_to(array, shape)
     except ValueError:
         raise GraphError(f"{what} has shape {shape}, and an array of shape {array.shape} does not fit it.") from None

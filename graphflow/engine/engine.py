@@ -151,7 +151,7 @@ class Engine:
                     )
             else:
                 view = self._accessible(t, writing=True)
-                runtime.storage.write(view, fitted(array, view.dtype, view.shape, repr(t)))
+                runtime.storage.write(view, fitted(array, view.dtype, view.shape, t))
 
     def read(self, t: Tensor | RemoteBuffer | RemoteRow, *, root: int | None = None) -> Array:
         """A copy of the values of a tensor or remote buffer.
