@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import THREADS, heading, interleaved, row, table
-from transformers import GPT2LMHeadModel
+from transformers import DynamicCache, GPT2LMHeadModel
 
 from graphflow.apps.gpt2 import Checkpoint, Generator, Trainer, batches
 
@@ -23,11 +23,11 @@ TEXT = Path(__file__).resolve().parents[1] / "docs" / "programming-model.md"
 @torch.inference_mode()
 def greedy(model: GPT2LMHeadModel, prompt: list[int]) -> tuple[list[int], np.ndarray]:
     """A bare loop, which is quicker than `model.generate`."""
-    tokens, logits, cache, given = [], [], None, prompt
+    tokens, logits, cache, given = [], [], DynamicCache(config=model.config), prompt
     for _ in range(TOKENS):
-        result = model(torch.tensor([given]), past_key_values=cache, use_cache=True, logits_to_keep=1)
+        result = model(torch.tensor([given]), cache, use_cache=True, logits_to_keep=1)
         logits.append(result.logits[0, -1].numpy())
-        cache, given = result.past_key_values, [int(logits[-1].argmax())]
+        given = [int(logits[-1].argmax())]
         tokens += given
     return tokens, np.array(logits)
 
