@@ -105,7 +105,8 @@ def _log_determinant(at: Site, a: Any) -> Any:
     return np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1), *_factors(at, factored, 2)
 
 
-@translates(aten.linalg_cholesky_ex, aten.cholesky)
+# PyTorch 2.14 has no `cholesky`.
+@translates(aten.linalg_cholesky_ex, getattr(aten, "cholesky", aten.linalg_cholesky_ex))
 def _cholesky(at: Site, a: Any, upper: bool, check_errors: bool = False) -> Any:
     return [np.linalg.cholesky(a, upper=upper) if a.size else 0, 0][: len(at.results)]
 
