@@ -7,6 +7,8 @@ from scipy.special import log_softmax, logsumexp, softmax
 REAL, IMAGINARY = np.random.default_rng(0).standard_normal((2, 4, 6))
 INTEGERS = np.random.default_rng(1).integers(-4, 4, (4, 6), np.int8)
 GRID = np.array([0, 1, 1.5, 3, 3.25, 5])
+#: Of the vectors that `np.cross` takes.
+SHORTEST = 2 if np.lib.NumpyVersion(np.__version__) < "2.5.0" else 3
 
 
 def with_holes(x):
@@ -41,8 +43,8 @@ CASES = {
     "cross": lambda x, i: (
         np.cross(x[:, :3], i[0, 3:]),
         np.cross(x[1:], x[:3], axis=0),
-        np.cross(x[:, :2], x[:, 2:4]),
-        np.cross([1, 2], x[:, :3], axisc=0),
+        np.cross(x[:, :SHORTEST], x[:, -SHORTEST:]),
+        np.cross([1, 2, 3][:SHORTEST], x[:, :3], axisc=0),
     ),
     "cov": lambda x, i: (np.cov(x), np.cov(x, i, False), np.cov(x[0], bias=True), np.cov(x[0], i[1], ddof=2)),
     "corrcoef": lambda x, i: (np.corrcoef(x), np.corrcoef(x, rowvar=False), np.corrcoef(x[0], i[0]), np.corrcoef(x[0])),

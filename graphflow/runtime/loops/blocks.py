@@ -69,7 +69,7 @@ class Blocks(NamedTuple):
         weight = sum((totals(*each, count) for work in works for each in work.weights), np.zeros(count, np.int64))
         return Blocks(
             works,
-            np.ceil(weight * (nbytes / max(1, weight.sum()))).astype(np.int64),
+            np.ceil(weight * (nbytes / max(1, int(weight.sum())))).astype(np.int64),
             Intervals.concatenate([each for work in works for each in work.used]).union(),
             Intervals.concatenate([each for work in works for each in work.written]).union(),
         )

@@ -29,11 +29,11 @@ def _norm(trace: Trace, x: Traced, ord: Any = None, axis: Any = None, keepdims: 
         norm = np.sqrt(squared_size(x).sum(axis, keepdims=keepdims))
     elif len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
         sums = abs(x).sum(axes[abs(ord) != 1], keepdims=True)
-        norm = (np.max if ord > 0 else np.min)(sums, axes, keepdims=keepdims)
+        norm = (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
     elif len(axes) != 1 or isinstance(ord, str):
         raise gf.GraphError(f"The order {ord!r} over {len(axes)} axes is not supported: there are no singular values.")
     elif abs(ord) == np.inf:
-        norm = (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+        norm = (abs(x).max if ord > 0 else abs(x).min)(axis, keepdims=keepdims)
     elif ord in (0, 1):
         norm = (abs(x) if ord else x != 0).sum(axis, keepdims=keepdims)
     else:

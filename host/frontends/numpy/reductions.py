@@ -57,7 +57,7 @@ def _count(trace: Trace, a: Traced, axis: Any, keepdims: bool, where: Any, dtype
     if where is True:
         return math.prod(a.shape[each] for each in axes_of(a, axis))
     # A tile emulates int64.
-    picks = np.broadcast_to(mask_of(trace, where), a.shape)
+    picks: Any = np.broadcast_to(mask_of(trace, where), a.shape)
     counts = picks.sum(axis, np.int32 if a.size < 2**31 else np.int64, keepdims=keepdims)
     return counts.astype(real_dtype(dtype)) if is_float(dtype) else counts
 

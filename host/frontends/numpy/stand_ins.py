@@ -28,7 +28,8 @@ def _joined(trace: Trace, joiner: Any, items: tuple[Any, ...]) -> Any:
     if any(isinstance(item, str) for item in items):
         raise gf.GraphError("It takes no string. Use np.concatenate.")
     arrays = [trace.array(np.r_[item] if isinstance(item, slice) else item) for item in items]
-    dtype = np.result_type(*(item if np.isscalar(item) else x.dtype for item, x in zip(items, arrays, strict=True)))
+    kinds: list[Any] = [item if np.isscalar(item) else x.dtype for item, x in zip(items, arrays, strict=True)]
+    dtype = np.result_type(*kinds)
     if joiner is np.r_:
         return np.concatenate([np.atleast_1d(x).astype(dtype) for x in arrays])
     return np.concatenate([(x if x.ndim > 1 else x.reshape(x.size, 1)).astype(dtype) for x in arrays], axis=-1)

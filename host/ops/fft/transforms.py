@@ -141,7 +141,7 @@ class _Steps(NamedTuple):
         with graph.scope("", temporary=True):
             z = _Pair(*(gf.concat([part, zeros], 1) for part in self._multiplied(z, chirp)))
             # The kernel's spectrum depends only on n, so it is a constant as the twiddle factors are.
-            z = self._multiplied(self.transform(z, in_runs=True), np.fft.fft(kernel))
+            z = self._multiplied(self.transform(z, in_runs=True), np.fft.fft(kernel).astype(np.complex128))
             z = self.transform(z.swapped(), in_runs=True).swapped()
         return self._multiplied(_Pair(z.re[:, :n], z.im[:, :n]), chirp * (scale / length))
 
