@@ -146,9 +146,7 @@ class Engine:
                 self._write_like(t, array, like, runtime)
             elif isinstance(t, RemoteBuffer | RemoteRow):
                 if (rows := self._remote(t, runtime)) is not None:
-                    rows[...] = fitted(
-                        array, rows.dtype, rows.shape, str(t if isinstance(t, RemoteBuffer) else t.buffer)
-                    )
+                    rows[...] = fitted(array, rows.dtype, rows.shape, t if isinstance(t, RemoteBuffer) else t.buffer)
             else:
                 view = self._accessible(t, writing=True)
                 runtime.storage.write(view, fitted(array, view.dtype, view.shape, t))
@@ -279,7 +277,7 @@ class Engine:
         if others or (like.size, like.dtype) != (size, buffer.dtype) or variable.nbytes != size * like.dtype.itemsize:
             raise GraphError(f"like= takes all of one variable, of {size:,} {buffer.dtype} values, not {like!r}.")
         if (rows := self._remote(t, runtime)) is not None:
-            write_as_stored(rows, view, fitted(array, view.dtype, view.shape, str(buffer)))
+            write_as_stored(rows, view, fitted(array, view.dtype, view.shape, buffer))
 
     def _remote(self, t: RemoteBuffer | RemoteRow, runtime: Runtime) -> Array | None:
         """None on any rank but the first, which holds the remote buffers."""

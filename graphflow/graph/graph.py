@@ -147,8 +147,8 @@ class Graph:
             if variable.constant or variable.index in self._contents.temporaries:
                 kind = "" if variable.constant else ", a temporary,"
                 raise GraphError(f"{variable}{kind} cannot have an initial value. Use an ordinary variable.")
-        values = cast_within_kind(array, t.dtype, repr(t)).copy()
-        self._contents.initial_values.append((view, fitted(values, t.dtype, t.shape, repr(t))))
+        values = cast_within_kind(array, t.dtype, t).copy()
+        self._contents.initial_values.append((view, fitted(values, t.dtype, t.shape, t)))
 
     def clone(self, t: Tensor, dtype: DTypeLike | None = None, name: str = "", temporary: bool = False) -> Tensor:
         """A new variable with the shape, mapping and storage order of `t`."""
@@ -181,7 +181,7 @@ class Graph:
         """
         mapping = self._contents.mapping
         if isinstance(t, Sequence):
-            tiles = self._broadcast_tiles(tile, (len(t),), repr(t)).copy()
+            tiles = self._broadcast_tiles(tile, (len(t),), t).copy()
             if isinstance(t, TensorList) and len(t):
                 self._view(t[0])
                 mapping.assign(t._views, tiles)
@@ -191,7 +191,7 @@ class Graph:
         elif isinstance(tile, int | np.integer):
             mapping.assign(self._view(t), ints([self._tile(tile)]))
         else:
-            mapping.assign_each(self._view(t), self._broadcast_tiles(tile, t.shape, repr(t)))
+            mapping.assign_each(self._view(t), self._broadcast_tiles(tile, t.shape, t))
 
     def map_linearly(self, t: Tensor, *, grain: int | None = None, min_elements: int | None = None) -> None:
         """Spreads `t` over the first tiles in row-major order, by Poplar's rule.
@@ -408,7 +408,7 @@ class Graph:
             self._tile(array.max())
         return ints(ints(array) * self._tiles.step + self._tiles.start)
 
-    def _broadcast_tiles(self, tiles: ArrayLike, shape: Shape, what: str) -> Ints:
+    def _broadcast_tiles(self, tiles: ArrayLike, shape: Shape, what: object) -> Ints:
         array = np.asarray(tiles)
         # An array that is already broadcast shrinks back first, so that its size costs nothing.
         compact = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]

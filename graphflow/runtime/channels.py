@@ -45,7 +45,7 @@ class HostChannel:
         if not isinstance(channel, InputStream):
             self.callback(rows[0, ...].copy())
             return
-        values = cast_within_kind(self.callback(), channel.dtype, str(channel))
+        values = cast_within_kind(self.callback(), channel.dtype, channel)
         if values.size != channel.size or (values.ndim > 1 and values.squeeze().shape != rows[0].squeeze().shape):
             raise GraphError(f"{channel} has shape {channel.shape}, and its callback returned shape {values.shape}.")
         rows[0] = values.reshape(channel.shape)
@@ -60,13 +60,13 @@ class HostChannel:
         if isinstance(peer, Iterator):
             raise GraphError(f"{channel} takes an array or a function. For an iterator, pass its __next__.")
         if isinstance(channel, InputStream):
-            converted = cast_within_kind(peer, channel.dtype, str(channel))
+            converted = cast_within_kind(peer, channel.dtype, channel)
             peer = peer if isinstance(peer, np.ndarray) else converted
         elif not isinstance(peer, np.ndarray) or not peer.flags.writeable:
             raise GraphError(f"{channel} needs a writable NumPy array or a function to deliver to, not {peer!r}.")
         elif peer.dtype != channel.dtype and not np.can_cast(channel.dtype, peer.dtype):
             raise GraphError(f"{channel} delivers {channel.dtype} values, which a {peer.dtype} array cannot hold.")
-        refuse_masked(peer, str(channel))
+        refuse_masked(peer, channel)
         if channel.size and (not peer.size or peer.size % channel.size):
             raise GraphError(
                 f"{channel} moves {channel.size:,} elements at a time, and an array of shape {peer.shape} does not "

@@ -44,7 +44,7 @@ class Storage:
             if variable.supply is None or not len(keys := held[variables == variable.index]):
                 continue
             runs = placement.keys.boxes(keys).intervals().unlabelled().union()
-            values = np.ascontiguousarray(cast_within_kind(variable.supply(tiles), variable.dtype, str(variable)))
+            values = np.ascontiguousarray(cast_within_kind(variable.supply(tiles), variable.dtype, variable))
             if values.nbytes != runs.size.sum():
                 raise GraphError(
                     f"{values.size:,} elements were supplied for {variable} ({variable.source}), which has "
